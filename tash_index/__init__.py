@@ -1,0 +1,1 @@
+"""A faster, safer stand-in for FAISS's IVF/PQ indexes."""

@@ -1,0 +1,1 @@
+"""The learned models. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Compiled kernels. They check no bounds: callers validate first."""

@@ -1,0 +1,1 @@
+"""Where codes and rerank vectors are kept. Stores know row numbers, never ids."""
