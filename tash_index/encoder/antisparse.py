@@ -1,0 +1,69 @@
+"""The paper's problem (7), min ½‖Da − z‖² + λ‖a‖∞, by Douglas-Rachford splitting (that is, ADMM).
+
+A learned D is ill-conditioned, which slows gradient methods. Splitting solves the quadratic term
+exactly in every step, for the same two matrix products. On a state w, with G = (DDᵀ + ρI)⁻¹D:
+
+    a = clip(w, ±t),  where Σ max(|w| − t, 0) = λ/ρ       the proximal map of the ℓ∞ norm
+    w ← w + α(a − w) − αGᵀ(D(2a − w) − z)
+
+At the fixed point w = a + Dᵀ(z − Da)/ρ. So w has the signs of a, and those of Dᵀz where a is zero.
+Vectors are rows here: `targets` is Zᵀ and a solution is Aᵀ.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, aligned_zeros
+from ..kernels import antisparse
+from ..kernels.matmul import PANEL, pack
+
+RELAXATION = 1.7
+PENALTY = 0.3
+
+
+class Solution(NamedTuple):
+    state: Array  # float32 (n, nbits)
+    levels: Array  # float32 (n,)
+
+    def values(self) -> Array:
+        """The anti-sparse vectors."""
+        return np.clip(self.state, -self.levels[:, None], self.levels[:, None])
+
+
+def gain_matrix(dictionary: Array, penalty: float) -> Array:
+    """G, as float32 (dim, nbits)."""
+    wide = dictionary.astype(np.float64)
+    return np.linalg.solve(wide @ wide.T + penalty * np.eye(len(wide)), wide).astype(np.float32)
+
+
+class Solver:
+    """Runs a fixed number of steps in a fixed order, so that a row's result never depends on its batch."""
+
+    def __init__(self, dictionary: Array, gain: Array, lam: float, penalty: float) -> None:
+        self._dim, self._nbits = dictionary.shape
+        self._decode, self._correct = pack(dictionary.T), pack(-RELAXATION * gain)
+        self._excess = lam / penalty
+
+    def solve(self, targets: Array, start: Array, steps: int) -> Solution:
+        """Advance the (n, nbits) states `start` towards the (n, dim) `targets`, on the calling thread."""
+        rows = len(targets)
+        if targets.shape != (rows, self._dim) or start.shape != (rows, self._nbits):
+            raise ValueError(f"expected {self._dim} and {self._nbits} columns in equally many rows")
+        state = aligned_zeros((rows, len(self._correct) * PANEL), np.float32)
+        state[:, : self._nbits] = start
+        levels = np.zeros(rows, np.float32)
+        room = min(rows, antisparse.ROWS_PER_TILE)
+        antisparse.iterate(
+            np.require(targets, np.float32, ["C", "A", "W"]),
+            self._decode,
+            self._correct,
+            self._excess,
+            RELAXATION,
+            steps,
+            state,
+            levels,
+            aligned_zeros((room, state.shape[1]), np.float32),
+            aligned_zeros((room, len(self._decode) * PANEL), np.float32),
+        )
+        return Solution(state[:, : self._nbits], levels)
