@@ -39,11 +39,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
-def subroutine(function: Function) -> Function:
+def subroutine(function: Function) -> Any:
     """A step that only kernels call. It counts no references, so it cannot allocate or return arrays."""
-    return cast(Function, _compile(function, no_cpython_wrapper=True, _nrt=False))
+    return _compile(function, no_cpython_wrapper=True, _nrt=False)
 
 
-def inline(function: Function) -> Function:
+def inline(function: Function) -> Any:
     """A subroutine for inner loops, merged into its caller."""
-    return cast(Function, _compile(function, no_cpython_wrapper=True, _nrt=False, forceinline=True))
+    return _compile(function, no_cpython_wrapper=True, _nrt=False, forceinline=True)

@@ -54,7 +54,7 @@ def _add_product_by_type(total: Any, factor: Any, panels: Any, step: Any) -> Any
 
 @inline
 def _tile(
-    a: Array, panels: Array, out: Array, row: int, panel: int, last: int, depth: int, down: int
+    a: Array, panels: Array, out: Array, row: int, panel: int, last: int, depth: range, down: int
 ) -> None:
     """Six sums: of successive rows if `down` is 1, else of successive panels up to `last`."""
     across, width = 1 - down, out.shape[1]
@@ -66,7 +66,7 @@ def _tile(
     s0, s1, s2 = load(out, o0, PANEL), load(out, o1, PANEL), load(out, o2, PANEL)
     s3, s4, s5 = load(out, o3, PANEL), load(out, o4, PANEL), load(out, o5, PANEL)
     height = panels.shape[1]
-    for k in range(depth):
+    for k in depth:
         s0 = _add_product(s0, a[row, k], panels, panel * height + k)
         s1 = _add_product(s1, a[r1, k], panels, p1 * height + k)
         s2 = _add_product(s2, a[r2, k], panels, p2 * height + k)
@@ -82,8 +82,8 @@ def _tile(
 
 
 @subroutine
-def accumulate(a: Array, panels: Array, out: Array, rows: int, first: int, last: int, depth: int) -> None:
-    """Add `a[:rows, :depth]` times panels `first` to `last`, inclusive, to those columns of `out`."""
+def accumulate(a: Array, panels: Array, out: Array, rows: int, first: int, last: int, depth: range) -> None:
+    """Add `a[:rows, depth]` times panels `first` to `last`, inclusive, to those columns of `out`."""
     tiled = rows - rows % TILE
     for top in range(0, tiled, _ROWS_PER_PASS):
         for panel in range(first, last + 1):
@@ -100,7 +100,7 @@ def multiply(a: Array, panels: Array, out: Array, rows: int) -> None:
     for row in range(rows):
         for column in range(out.shape[1]):
             out[row, column] = 0
-    accumulate(a, panels, out, rows, np.int64(0), len(panels) - 1, panels.shape[1])
+    accumulate(a, panels, out, rows, np.int64(0), len(panels) - 1, range(panels.shape[1]))
 
 
 @kernel
@@ -120,5 +120,5 @@ class FixedMatrix:
         if x.shape[1] != self.depth:
             raise ValueError(f"expected {self.depth} columns, got {x.shape[1]}")
         out = np.empty((len(x), len(self.panels) * PANEL), np.float32)
-        _multiply(np.require(x, np.float32, "CAW"), self.panels, out)
+        _multiply(np.require(x, np.float32, ["C", "A", "W"]), self.panels, out)
         return np.ascontiguousarray(out[:, : self.columns])
