@@ -71,5 +71,5 @@ def iterate(
                     store(tile, offset, values + (clipped - values) * np.float32(relaxation))
                 for column in range(dim):
                     errors[row, column] = -targets[top + row, column]
-            accumulate(reflected, decode, errors, len(tile), first, len(decode) - 1, decode.shape[1])
-            accumulate(errors, correct, tile, len(tile), first, len(correct) - 1, dim)
+            accumulate(reflected, decode, errors, len(tile), first, len(decode) - 1, range(decode.shape[1]))
+            accumulate(errors, correct, tile, len(tile), first, len(correct) - 1, range(dim))
