@@ -6,9 +6,9 @@ import numpy as np
 
 from .. import checks, progress
 from ..arrays import Array, sample_rows
-from ..kernels.matmul import FixedMatrix
 from ..parallel import cross_product, map_rows, serial_blas
 from . import antisparse
+from .tash_model import LEAST_SCALE, TashModel
 from .tash_training import Training, principal_axes, product, tight_frame
 
 _CHUNK_ROWS = 960
@@ -40,9 +40,10 @@ class TASH:
         self.scale_ = (
             float(np.einsum("ij,ij->", centred, centred, dtype=np.float64) / len(sample)) ** 0.5 or 1
         )
+        self.scale_ = max(self.scale_, LEAST_SCALE)
         centred /= self.scale_
         dim = min(self.dim or self.nbits // 2, sample.shape[1])
-        self.lam_ = 1.0 if self.lam is None else self.lam
+        self.lam_ = 0.25 * self.nbits**0.5 if self.lam is None else self.lam
         with serial_blas():
             axes, energies = principal_axes(centred, dim, rng)
             frame = tight_frame(dim, self.nbits, rng)
@@ -54,31 +55,34 @@ class TASH:
                 training.update_anchor()
             training.update_codes()
             self.projection_ = (training.projection @ axes.T).astype(np.float32)
-            self.dictionary_ = training.dictionary.astype(np.float32)
+            self.dictionary_ = training.dictionary.astype(np.float32, order="C")
             gain = antisparse.gain_matrix(self.dictionary_, training.penalty)
             z = training.targets
             start = np.linalg.solve(
                 cross_product(z, z) + 1e-3 * np.eye(dim), cross_product(z, training.state)
             )
-        self._project, self._start = FixedMatrix(self.projection_.T), FixedMatrix(start)
-        self._solver = antisparse.Solver(self.dictionary_, gain, self.lam_, training.penalty)
+        self.model_ = TashModel(
+            {
+                "mean": self.mean_,
+                "scale": self.scale_,
+                "projection": self.projection_,
+                "dictionary": self.dictionary_,
+                "gain": gain,
+                "start": start.astype(np.float32),
+                "lam": self.lam_,
+                "penalty": training.penalty,
+                "steps": self.steps,
+            }
+        )
         return self
 
     def transform(self, x: Any) -> Array:
         """The anti-sparse solutions, float32 (n, nbits)."""
-        return map_rows(lambda rows: self._solve(rows).values(), self._checked(x), _CHUNK_ROWS)
+        return map_rows(lambda rows: self.model_.solve(rows).values(), self._checked(x), _CHUNK_ROWS)
 
     def encode(self, x: Any) -> Array:
         """Their signs, packed as FAISS's binary indexes take them: uint8 (n, nbits / 8)."""
-
-        def signs(rows: Array) -> Array:
-            return np.packbits(self._solve(rows).state > 0, axis=1, bitorder="little")
-
-        return map_rows(signs, self._checked(x), _CHUNK_ROWS)
+        return map_rows(self.model_.encode, self._checked(x), _CHUNK_ROWS)
 
     def _checked(self, x: Any) -> Array:
         return checks.vectors(x, len(self.mean_))
-
-    def _solve(self, x: Array) -> antisparse.Solution:
-        targets = self._project.apply((x - self.mean_) / np.float32(self.scale_))
-        return self._solver.solve(targets, self._start.apply(targets), self.steps)

@@ -1,0 +1,125 @@
+"""Scanning and rescoring row-major binary codes, as a FAISS binary index holds them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import intrinsic
+
+from ..arrays import Array
+from .compiler import inline, kernel
+from .instructions import call
+from .vector import (
+    Vec,
+    at_most,
+    convert,
+    load,
+    lowest_bit,
+    prefetch,
+    reinterpret,
+    splat,
+    store,
+    sum_lanes,
+    where,
+)
+
+BLOCK = 256  # rows that are transposed once and then compared with every query
+_LANES = 16
+_ROWS_AHEAD = 8
+
+
+class Shortlists(NamedTuple):
+    """For each query, the rows that scored at most its limit."""
+
+    limits: Array  # float32 (queries,)
+    counts: Array  # int64 (queries,)
+    scores: Array  # float32 (queries, room)
+    rows: Array  # int32 (queries, room)
+
+
+@intrinsic
+def _count_bits_by_lane(typing: Any, vector: Any) -> Any:
+    return vector(vector), lambda _, builder, __, args: call(
+        builder, f"llvm.ctpop.{vector.suffix}", args[0].type, args[0]
+    )
+
+
+@inline
+def _word(codes: Array, row: int, word: int) -> np.uint64:
+    """64 bits of a code. Past the code's end they belong to the next rows, or are zero."""
+    size = codes.shape[1]
+    if row * size + 8 * word + 8 <= codes.size:
+        return sum_lanes(reinterpret(load(codes, row * size + 8 * word, 8), np.uint64))
+    bits = np.uint64(0)
+    for byte in range(size - 8 * word):
+        bits |= np.uint64(codes[row, 8 * word + byte]) << np.uint64(8 * byte)
+    return bits
+
+
+@inline
+def _distances(block: Array, first: int, queries: Array, query: int) -> Vec:
+    """The Hamming distances from one query to `_LANES` rows of a transposed block."""
+    total = splat(np.uint64(0), _LANES)
+    for word in range(len(block)):
+        total += _count_bits_by_lane(load(block, word * BLOCK + first, _LANES) ^ queries[query, word])
+    return convert(convert(total, np.int32), np.float32)
+
+
+@kernel
+def scan(
+    codes: Array,
+    numbers: Array,
+    start: int,
+    queries: Array,
+    terms: Array,
+    found: Shortlists,
+    block: Array,
+    reaches: Array,
+) -> int:
+    """Add rows from `start` on to the shortlists until one may overflow; return the first row not seen.
+
+    With r = `numbers[row, 0]` and the Hamming distance h, a row scores r·(t₀·r + t₁ + t₂·h²) under a
+    query's `terms` t; NaN never passes. `queries` are zero-padded uint64 words. `block`, uint64
+    (words, BLOCK), and `reaches`, float32 (2 BLOCK,), are room to work in.
+    """
+    fullest = 0
+    while start < len(codes) and fullest + BLOCK <= found.rows.shape[1]:
+        rows = min(BLOCK, len(codes) - start)
+        for word in range(len(block)):
+            mask = ~np.uint64(0) >> np.uint64(max(0, 64 * (word + 1) - 8 * codes.shape[1]))
+            for row in range(rows):
+                block[word, row] = _word(codes, start + row, word) & mask
+        for row in range(BLOCK):
+            reaches[row] = numbers[start + row, 0] if row < rows else np.float32(np.nan)
+        for query in range(len(queries)):
+            count, limit = found.counts[query], found.limits[query]
+            own, flat, steep = terms[query, 0], terms[query, 1], terms[query, 2]
+            for first in range(0, rows, _LANES):
+                distances, reach = _distances(block, first, queries, query), load(reaches, first, _LANES)
+                scores = reach * (reach * own + flat + distances * distances * steep)
+                passed = at_most(scores, limit)
+                if passed:
+                    store(reaches, BLOCK, scores)
+                    while passed:
+                        lane = lowest_bit(passed)
+                        found.scores[query, count] = reaches[BLOCK + lane]
+                        found.rows[query, count] = start + first + lane
+                        count += 1
+                        passed &= passed - 1
+            found.counts[query] = count
+            fullest = max(fullest, count)
+        start += rows
+    return start
+
+
+@kernel
+def sum_set_bits(codes: Array, rows: Array, weights: Array, out: Array) -> None:
+    """`out[q, i]` sums `weights[q]`, zero-padded to whole words, over the set bits of `rows[q, i]`."""
+    width, zero = weights.shape[1], np.float32(0)
+    for query in range(len(rows)):
+        for place in range(rows.shape[1]):
+            prefetch(codes, rows[query, min(place + _ROWS_AHEAD, rows.shape[1] - 1)] * codes.shape[1])
+            total = splat(zero, 64)
+            for word in range(width // 64):
+                bits = _word(codes, rows[query, place], word)
+                total += where(bits, load(weights, query * width + 64 * word, 64), zero)
+            out[query, place] = sum_lanes(total)
