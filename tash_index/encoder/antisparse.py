@@ -18,8 +18,7 @@ from ..arrays import Array, aligned_zeros
 from ..kernels import antisparse
 from ..kernels.matmul import PANEL, pack
 
-RELAXATION = 1.7
-PENALTY = 0.3
+_RELAXATION = 1.7  # α
 
 
 class Solution(NamedTuple):
@@ -29,6 +28,14 @@ class Solution(NamedTuple):
     def values(self) -> Array:
         """The anti-sparse vectors."""
         return np.clip(self.state, -self.levels[:, None], self.levels[:, None])
+
+
+def usual_penalty(targets: Array, nbits: int, lam: float) -> float:
+    """ρ sets the speed of convergence, not the solution. This one balances the two terms of w."""
+    size = np.sqrt(
+        np.mean(np.square(targets), dtype=np.float64) * targets.shape[1] * min(targets.shape[1], nbits)
+    )
+    return float(np.clip(2.3 * lam / size, 1e-3, 1e3)) if size else 1.0
 
 
 def gain_matrix(dictionary: Array, penalty: float) -> Array:
@@ -42,7 +49,7 @@ class Solver:
 
     def __init__(self, dictionary: Array, gain: Array, lam: float, penalty: float) -> None:
         self._dim, self._nbits = dictionary.shape
-        self._decode, self._correct = pack(dictionary.T), pack(-RELAXATION * gain)
+        self._decode, self._correct = pack(dictionary.T), pack(-_RELAXATION * gain)
         self._excess = lam / penalty
 
     def solve(self, targets: Array, start: Array, steps: int) -> Solution:
@@ -59,7 +66,7 @@ class Solver:
             self._decode,
             self._correct,
             self._excess,
-            RELAXATION,
+            _RELAXATION,
             steps,
             state,
             levels,

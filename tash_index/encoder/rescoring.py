@@ -22,10 +22,10 @@ from ..parallel import cross_product, map_rows, serial_blas
 from ..storage import Tree
 from .tash import TASH
 from .tash_model import TashModel, bounded_field
+from .tash_training import CHUNK_ROWS
 
 _ERROR_SHARE = 0.5
 _TRAINING_ROWS = 30_000
-_CHUNK_ROWS = 960
 _LARGEST = 1e18  # above the length of any accepted vector, with a square that fits float32
 _TINY = 1e-30
 
@@ -70,7 +70,7 @@ def _signs(bits: Array) -> Array:
 
 def _fit_decoder(tash: TashModel, x: Array) -> Array:
     """Wᵀ by ridge regression on unit residuals, drawn towards the paper's own decoder PᵀD."""
-    signs = _signs(map_rows(tash.encode, x, _CHUNK_ROWS, "Fitting the decoder"))
+    signs = _signs(map_rows(tash.encode, x, CHUNK_ROWS, "Fitting the decoder"))
     gram, wanted = cross_product(signs, signs), cross_product(signs, _directions(x - tash.mean)[0])
     prior = tash.dictionary.T.astype(np.float64) @ tash.projection
     prior /= max(np.sqrt((prior * (gram @ prior)).sum() / len(x)), 1)
@@ -93,7 +93,7 @@ class Rescoring:
         tash = TASH(nbits, seed=seed).fit(coded).model_
         with serial_blas():
             trained = cls(tash, _fit_decoder(tash, coded), angular)
-        probe = sample_rows(sample, 2 * _CHUNK_ROWS, np.random.default_rng(seed))
+        probe = sample_rows(sample, 2 * CHUNK_ROWS, np.random.default_rng(seed))
         trained._usual_error = trained._mean_error(*trained.encode(probe))
         return trained
 

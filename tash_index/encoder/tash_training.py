@@ -12,36 +12,22 @@ from ..arrays import Array
 from ..parallel import cross_product, map_chunks, map_rows
 from . import antisparse
 
-_CHUNK_ROWS = 960
+CHUNK_ROWS = 960
 _COLUMNS_PER_BLOCK = 64
 _DICTIONARY_SWEEPS = 3
-_STEPS_PER_ROUND = 8
-
-
-def principal_axes(x: Array, least: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """At least `least` orthonormal columns that span the rows of `x`, and the energy along each, falling."""
-    rows, width = x.shape
-    if max(rows, least) >= width:
-        energies, axes = np.linalg.eigh(cross_product(x, x))
-    else:  # few wide rows: work inside their span
-        spare = rng.standard_normal((width, max(least - rows, 0)))
-        span = np.linalg.qr(np.hstack([x.T, spare])).Q
-        inside = x @ span
-        energies, turn = np.linalg.eigh(inside.T @ inside)
-        axes = span @ turn
-    return np.ascontiguousarray(axes[:, ::-1]), np.maximum(energies[::-1], 0)
-
-
-def tight_frame(dim: int, nbits: int, rng: np.random.Generator) -> Array:
-    """A random (dim, nbits) matrix with orthonormal rows, or columns if it is tall."""
-    frame = np.linalg.qr(rng.standard_normal((max(dim, nbits), min(dim, nbits)))).Q
-    return frame if dim > nbits else frame.T
+_START_RIDGE = 1e-2
+_START_ROWS = 4096
 
 
 def product(x: Array, matrix: Array) -> Array:
     """`x @ matrix` in float32, over fixed chunks of rows."""
     narrow = matrix.astype(np.float32)
-    return map_rows(lambda rows: rows @ narrow, x, _CHUNK_ROWS)
+    return map_rows(lambda rows: rows @ narrow, x, CHUNK_ROWS)
+
+
+def nearest_orthonormal(matrix: Array) -> Array:
+    left, _, right = np.linalg.svd(matrix, full_matrices=False)
+    return left @ right
 
 
 class Training:
@@ -52,11 +38,11 @@ class Training:
         self.dictionary = dictionary
         self.projection = self.anchor = np.eye(len(dictionary), x.shape[1])  # P and Q start as PCA
         self.targets = np.ascontiguousarray(x[:, : len(dictionary)])
-        self.penalty = antisparse.PENALTY
+        self.penalty = antisparse.usual_penalty(self.targets, dictionary.shape[1], lam)
         self.state = product(self.targets, antisparse.gain_matrix(dictionary, self.penalty))
         self.codes = np.zeros_like(self.state)
 
-    def update_codes(self, steps: int = _STEPS_PER_ROUND) -> None:
+    def update_codes(self, steps: int) -> None:
         """Problem (8), from the last round's state. A row keeps its old code unless the new one is better."""
         gain = antisparse.gain_matrix(self.dictionary, self.penalty)
         solver = antisparse.Solver(self.dictionary, gain, self.lam, self.penalty)
@@ -69,7 +55,7 @@ class Training:
             better = self._costs(new, atoms, targets) < self._costs(old, atoms, targets)
             np.copyto(old, new, where=better[:, None])
 
-        map_chunks(improve, len(self.x), _CHUNK_ROWS)
+        map_chunks(improve, len(self.x), CHUNK_ROWS)
 
     def update_dictionary(self, sweeps: int = _DICTIONARY_SWEEPS) -> None:
         """Problem (9), by exact minimisation over one column at a time."""
@@ -90,8 +76,7 @@ class Training:
 
     def update_anchor(self) -> None:
         """Problem (11). It is a Procrustes problem, whose global solution is one SVD."""
-        left, _, right = np.linalg.svd(self.projection * (self.energies + 1), full_matrices=False)
-        self.anchor = left @ right
+        self.anchor = nearest_orthonormal(self.projection * (self.energies + 1))
 
     def objective(self) -> float:
         """The value of (6), per row."""
@@ -100,10 +85,25 @@ class Training:
         def total(rows: slice) -> float:
             return self._costs(self.codes[rows], atoms, self.targets[rows]).sum(dtype=np.float64)
 
-        coding = sum(map_chunks(total, len(self.x), _CHUNK_ROWS))
+        coding = sum(map_chunks(total, len(self.x), CHUNK_ROWS))
         p, q = self.projection, self.anchor
         lost = self.energies @ (1 + (p * (p - 2 * q)).sum(axis=0))  # ‖QᵀPX − X‖², as QQᵀ = I
         return float(coding + self.beta / 2 * (lost + ((p - q) ** 2).sum())) / len(self.x)
+
+    def encoder_matrices(self, steps: int) -> tuple[Array, Array]:
+        """The solver's gain, and the linear map from a target to the state nearest its fixed point."""
+        gain = antisparse.gain_matrix(self.dictionary, self.penalty)
+        solver = antisparse.Solver(self.dictionary, gain, self.lam, self.penalty)
+        stride = max(1, len(self.x) // max(_START_ROWS, 16 * len(gain)))
+        targets, states = self.targets[::stride].copy(), self.state[::stride].copy()
+
+        def settle(rows: slice) -> None:
+            states[rows] = solver.solve(targets[rows], states[rows], steps).state
+
+        map_chunks(settle, len(targets), CHUNK_ROWS)
+        gram = cross_product(targets, targets) + _START_RIDGE * np.eye(len(gain))
+        start = np.linalg.solve(gram, cross_product(targets, states) + _START_RIDGE * gain)
+        return gain, start.astype(np.float32)
 
     def _costs(self, codes: Array, atoms: Array, targets: Array) -> Array:
         errors = codes @ atoms - targets
