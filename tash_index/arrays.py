@@ -1,6 +1,7 @@
 """Array helpers shared by every layer."""
 
 import math
+import mmap
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,24 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 def sample_rows(x: Array, most: int, rng: np.random.Generator) -> Array:
     """`x` itself, or `most` of its rows drawn without replacement, in their order."""
     return x if len(x) <= most else x[np.sort(rng.choice(len(x), most, replace=False))]
+
+
+def held_out_rows(count: int) -> Array:
+    """Evenly spread rows that clustering leaves out, so that tuning can use them as fresh queries."""
+    return np.arange(7, count, max(8, count // 1500))
+
+
+def writable(x: Array) -> Array:
+    """A read-only array would make numba compile a kernel a second time."""
+    return x if x.flags.writeable else x.copy()
+
+
+def is_mapped(array: Array) -> bool:
+    """Whether the array is a view of a mapped file."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return isinstance(owner, mmap.mmap)
 
 
 class Growable:

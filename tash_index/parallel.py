@@ -13,7 +13,7 @@ import numpy as np
 import threadpoolctl
 
 from . import progress
-from .arrays import Array
+from .arrays import Array, aligned_zeros
 
 Result = TypeVar("Result")
 
@@ -92,13 +92,13 @@ def map_chunks(
 
 def map_rows(work: Callable[[Array], Array], x: Array, chunk: int, label: str | None = None) -> Array:
     """`work`, which gives one output row per input row, on chunks of `x` in parallel."""
-    first = work(x[:chunk])
     if len(x) <= chunk:
-        return first
-    out = np.empty((len(x), *first.shape[1:]), first.dtype)
+        return work(x)
+    first = work(x[:1])
+    out = aligned_zeros((len(x), *first.shape[1:]), first.dtype)
 
     def fill(part: slice) -> None:
-        out[part] = work(x[part]) if part.start else first
+        out[part] = work(x[part])
 
     map_chunks(fill, len(x), chunk, label)
     return out

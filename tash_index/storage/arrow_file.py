@@ -122,7 +122,7 @@ def _batch(name: str, stream: Stream, data: Any, padding: int) -> Any:
 
 
 def _write_array(writer: Any, sink: _Sink, name: str, stream: Stream) -> None:
-    size = prod(stream.shape) * np.dtype(stream.dtype).itemsize
+    size = stream.nbytes
     placeholder = mmap_module.mmap(-1, max(size, 1), mmap_module.MAP_PRIVATE, mmap_module.PROT_READ)
     data = pa.py_buffer(placeholder)[:size]
     # The data buffer comes last in the batch, and Arrow rounds each buffer up to 8 bytes.

@@ -1,6 +1,7 @@
 """A tree is nested dicts whose leaves are numeric arrays, streams or JSON values."""
 
 from collections.abc import Iterable
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,10 @@ class Stream(NamedTuple):
     dtype: DTypeLike
     shape: tuple[int, ...]
     chunks: Iterable[Array]
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 def split(tree: Tree, prefix: str = "") -> tuple[Tree, dict[str, Stream]]:
@@ -42,6 +47,10 @@ def graft(tree: Tree, path: str, array: Array) -> None:
     for branch in branches:
         tree = tree[branch]
     tree[leaf] = array
+
+
+def tree_bytes(tree: Tree) -> int:
+    return sum(stream.nbytes for stream in split(tree)[1].values())
 
 
 def equal_trees(a: Any, b: Any) -> bool:

@@ -49,7 +49,7 @@ class Store(Protocol):
         """float32 (n,): what a search adds to the exact score of each decoded vector."""
 
     def misfit(self, codes: Array) -> float:
-        """How far these rows lie from the model, as a multiple of how far its training rows lay."""
+        """These rows' squared distance from the model, as a multiple of its training rows'."""
 
     def append(self, codes: Array) -> None:
         """Add rows: all of them or, on an error, none."""

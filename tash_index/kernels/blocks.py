@@ -1,0 +1,124 @@
+"""The memory layout of the inverted lists, and moving standalone codes in and out of it.
+
+A block holds 16 rows: for each code byte 16 bytes, one per row; then 16 scales; then 16 biases. Slot s
+keeps its code bytes in lane `2 (s % 8) + s // 8`, which is the order in which the scan's sums come out.
+A standalone code is the code bytes, the scale, the bias and the list number, all little-endian.
+
+A scale is the 16 bits after a float32's sign, inverted, so that zeroed memory reads as NaN: empty and
+removed slots then lose every comparison and need no test of their own.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from .compiler import inline, kernel
+
+BLOCK = 16
+SIDE_BYTES = 4  # scale and bias
+TRAILING_BYTES = SIDE_BYTES + 4  # and the list number
+SCALE_SHIFT = 15
+LEAST_STORED_SCALE = 0x100  # anything lower is infinite or NaN
+BIAS_UNIT = np.float32(4 / 32767)
+
+
+class Lists(NamedTuple):
+    blocks: Array  # uint8 (blocks, BLOCK * (code bytes + SIDE_BYTES)); the scan reads into the last, a spare
+    rows: Array  # int32 (blocks, BLOCK): the row in each slot
+    table: Array  # int64 (lists, 4), with the columns below
+
+
+START, USED, ROOM, LIVE = range(4)  # first block; slots filled; slots reserved; rows not removed
+
+
+@inline
+def lane_of(slot: int) -> int:
+    return 2 * (slot % 8) + slot // 8
+
+
+@inline
+def _offset(byte: int, slot: int, code_bytes: int) -> int:
+    """Where a block keeps this byte of a slot's standalone code."""
+    if byte < code_bytes:
+        return BLOCK * byte + lane_of(slot)
+    side = byte - code_bytes
+    return BLOCK * (code_bytes + side // 2 * 2) + 2 * slot + side % 2
+
+
+@kernel
+def append(lists: Lists, codes: Array, chosen: Array, first_row: int, positions: Array) -> bool:
+    """Add each code to its chosen list and note its position. If a list lacks room, change nothing."""
+    table, stored = lists.table, codes.shape[1] - TRAILING_BYTES + SIDE_BYTES
+    fits = True
+    for i in range(len(codes)):
+        entry = table[chosen[i]]
+        positions[i] = entry[START] * BLOCK + entry[USED]
+        entry[USED] += 1
+        fits &= entry[USED] <= entry[ROOM]
+    for i in range(len(codes)):
+        if not fits:
+            table[chosen[i], USED] -= 1
+            continue
+        block, slot = positions[i] // BLOCK, positions[i] % BLOCK
+        for byte in range(stored):
+            lists.blocks[block, _offset(byte, slot, stored - SIDE_BYTES)] = codes[i, byte]
+        lists.rows[block, slot] = first_row + i
+        table[chosen[i], LIVE] += 1
+    return fits
+
+
+@kernel
+def fetch(blocks: Array, positions: Array, codes: Array, erase: bool) -> None:
+    """Copy the code bytes, scale and bias at each position to `codes`, and zero them if asked."""
+    stored = blocks.shape[1] // BLOCK
+    for i in range(len(positions)):
+        block, slot = blocks[positions[i] // BLOCK], positions[i] % BLOCK
+        for byte in range(stored):
+            offset = _offset(byte, slot, stored - SIDE_BYTES)
+            codes[i, byte] = block[offset]
+            if erase:
+                block[offset] = 0
+
+
+@inline
+def _stored_scale(blocks: Array, block: int, slot: int) -> int:
+    at = blocks.shape[1] - BLOCK * SIDE_BYTES + 2 * slot
+    return blocks[block, at] | blocks[block, at + 1] << 8
+
+
+@kernel
+def locate(lists: Lists, chosen: Array, positions: Array) -> None:
+    """Note the position of each live row in the chosen blocks."""
+    for block in chosen:
+        for slot in range(BLOCK):
+            if _stored_scale(lists.blocks, block, slot):
+                positions[lists.rows[block, slot]] = block * BLOCK + slot
+
+
+@kernel
+def mark(positions: Array, owners: Array, masks: Array, table: Array) -> None:
+    """Set each position's bit in its block's mask; count the marked rows and blocks' slots by list."""
+    for position in positions:
+        block = position // BLOCK
+        table[owners[block], USED] += BLOCK * (masks[block] == 0)
+        table[owners[block], LIVE] += 1
+        masks[block] |= 1 << position % BLOCK
+
+
+@kernel
+def audit(lists: Lists, unseen: Array) -> bool:
+    """Count each list's rows into LIVE. False if a slot is malformed, or holds a row that is not `unseen`."""
+    for entry in lists.table:
+        for index in range(entry[ROOM]):
+            block, slot = entry[START] + index // BLOCK, index % BLOCK
+            stored, row = _stored_scale(lists.blocks, block, slot), lists.rows[block, slot]
+            if not stored:
+                continue
+            if stored < LEAST_STORED_SCALE or index >= entry[USED]:
+                return False
+            if not (0 <= row < len(unseen) and unseen[row]):
+                return False
+            unseen[row] = False
+            entry[LIVE] += 1
+    return True

@@ -1,0 +1,26 @@
+"""Keeping each query's best rows while exact scores stream by."""
+
+import numpy as np
+
+from ..arrays import Array
+from .compiler import kernel
+from .select import SLACK, cut
+
+
+@kernel
+def merge_nearest(products: Array, offsets: Array, first_row: int, scores: Array, rows: Array) -> None:
+    """Merge `products + offsets`, whose columns are rows from `first_row` on, into unordered results."""
+    depth = scores.shape[1]
+    values = np.empty(depth + products.shape[1] + SLACK, np.float32)
+    labels = np.empty(len(values), np.int32)
+    for i in range(len(products)):
+        worst, count = np.float32(-np.inf), depth
+        for j in range(depth):
+            values[j], labels[j], worst = scores[i, j], rows[i, j], max(worst, scores[i, j])
+        for j in range(products.shape[1]):
+            if products[i, j] + offsets[j] < worst:
+                values[count], labels[count] = products[i, j] + offsets[j], first_row + j
+                count += 1
+        if count > depth:
+            for j in range(cut(values, labels, count, depth)):
+                scores[i, j], rows[i, j] = values[j], labels[j]

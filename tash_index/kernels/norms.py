@@ -1,0 +1,36 @@
+"""Dot products and lengths, summed in one fixed order."""
+
+import numpy as np
+
+from ..arrays import Array
+from .compiler import kernel, subroutine
+from .select import LANES
+from .vector import load, multiply_add, splat, sum_lanes
+
+_TINY = np.float32(2.0**-40)  # below this length, squares start to underflow
+
+
+@subroutine
+def dot(a: Array, b: Array) -> np.float32:
+    totals, whole = splat(np.float32(0), LANES), len(a) - len(a) % LANES
+    for j in range(0, whole, LANES):
+        totals = multiply_add(totals, load(a, j, LANES), load(b, j, LANES))
+    total = sum_lanes(totals)
+    for j in range(whole, len(a)):
+        total += a[j] * b[j]
+    return total
+
+
+@kernel
+def normalise(x: Array, units: Array, lengths: Array) -> None:
+    """Fill in each row's length, and the row divided by it. A zero row stays zero."""
+    for i in range(len(x)):
+        row, unit = x[i], units[i]
+        length = np.sqrt(dot(row, row))
+        if length < _TINY:
+            for j in range(len(row)):
+                unit[j] = row[j] / (_TINY * _TINY)
+            length = np.sqrt(dot(unit, unit)) * _TINY * _TINY
+        lengths[i], divisor = length, length if length > 0 else np.float32(1)
+        for j in range(len(row)):
+            unit[j] = row[j] / divisor

@@ -1,0 +1,125 @@
+"""Choosing the k smallest of many floats with vector comparisons and no heap.
+
+Buffers of values need `SLACK` spare elements at the end. NaN and infinity are never chosen.
+"""
+
+import numpy as np
+
+from ..arrays import Array
+from .compiler import inline, subroutine
+from .vector import (
+    at_most,
+    count_bits,
+    greatest_lane,
+    least_lane,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    store,
+    where,
+)
+
+LANES = 16
+SLACK = 64
+INFINITY = np.float32(np.inf)
+LARGEST = np.finfo(np.float32).max
+
+
+@subroutine
+def _cutoff(values: Array, count: int, k: int, spare: int) -> tuple[np.float32, int]:
+    """Bisect for a limit that `k` to `k + spare` values meet (more only if tied), and count them."""
+    store(values, count, splat(INFINITY, LANES))
+    lows, highs, met = splat(LARGEST, LANES), splat(-LARGEST, LANES), 0
+    for start in range(0, count, LANES):
+        part = load(values, start, LANES)
+        finite = at_most(part, LARGEST)
+        lows, highs = minimum(part, lows), maximum(where(finite, part, -LARGEST), highs)
+        met += count_bits(finite)
+    if met < k:
+        return LARGEST, met
+    low, high = max(least_lane(lows), -LARGEST), greatest_lane(highs)
+    while met > k + spare:
+        middle = np.float32(0.5) * low + np.float32(0.5) * high
+        adjacent = not low < middle < high
+        middle = low if adjacent else middle
+        below = 0
+        for start in range(0, count, LANES):
+            below += count_bits(at_most(load(values, start, LANES), middle))
+        enough = below >= k
+        low, high, met = (low, middle, below) if enough else (middle, high, met)
+        if adjacent:
+            break
+    return high, met
+
+
+@subroutine
+def cut(values: Array, labels: Array, count: int, k: int) -> int:
+    """Move the `k` smallest to the front, in their order, with their labels. Ties favour the earlier."""
+    limit, met = _cutoff(values, count, k, np.int64(0))
+    ties = count
+    if met > k:
+        ties = k
+        for i in range(count):
+            ties -= values[i] < limit
+    kept = 0
+    for i in range(count):
+        value = values[i]
+        values[kept], labels[kept] = value, labels[i]
+        ties -= value == limit
+        kept += (value < limit) | ((value == limit) & (ties >= 0))
+    return kept
+
+
+@subroutine
+def smallest(values: Array, count: int, k: int, labels: Array, minima: Array) -> int:
+    """Move the `k` smallest to the front of `values`, and put where they stood in `labels`.
+
+    The k-th smallest of a few strided minima bounds the answer, so one comparison drops nearly all the
+    rest. `count` is a multiple of `LANES`; `minima` has room for `3 * k + 2 * SLACK` values.
+    """
+    for start in range(count, count + SLACK, LANES):
+        store(values, start, splat(INFINITY, LANES))
+    groups = (3 * k + SLACK - 1) // SLACK * SLACK
+    for group in range(0, groups, SLACK):
+        least = splat(INFINITY, SLACK)
+        for start in range(group, count, groups):
+            least = minimum(load(values, start, SLACK), least)
+        store(minima, group, least)
+    limit = _cutoff(minima, groups, k, k // 8)[0]
+    found = 0
+    for start in range(0, count, SLACK):
+        bits = at_most(load(values, start, SLACK), limit)
+        while bits:
+            labels[found] = start + lowest_bit(bits)
+            found += 1
+            bits &= bits - 1
+    for i in range(found):
+        values[i] = values[labels[i]]
+    return cut(values, labels, found, k)
+
+
+@subroutine
+def sort(values: Array, labels: Array, count: int) -> None:
+    """Shell sort by value, then label."""
+    gap = 1
+    while gap < count // 9:
+        gap = 3 * gap + 1
+    while gap:
+        for i in range(gap, count):
+            value, label, at = values[i], labels[i], i
+            while at >= gap and (
+                values[at - gap] > value or (values[at - gap] == value and labels[at - gap] > label)
+            ):
+                values[at], labels[at] = values[at - gap], labels[at - gap]
+                at -= gap
+            values[at], labels[at] = value, label
+        gap //= 3
+
+
+@inline
+def report(values: Array, labels: Array, count: int, scores: Array, rows: Array) -> None:
+    """Copy `count` results to one query's output, and pad it as FAISS does."""
+    for i in range(len(rows)):
+        scores[i], rows[i] = (values[i], labels[i]) if i < count else (LARGEST, np.int32(-1))

@@ -1,0 +1,89 @@
+"""The index's reader-writer lock. It survives Ctrl-C and `fork`."""
+
+import _signal  # the `signal` module's enum wrappers would double the cost of a one-row add
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+_locks: "weakref.WeakSet[IndexLock]" = weakref.WeakSet()
+_registry = threading.RLock()
+_forking = threading.local()
+
+
+class IndexLock:
+    """Each reading thread holds a lock of its own, and a commit takes them all.
+
+    So reading is one `with` on a plain lock, which an interrupt cannot leave half-taken. A writer holds
+    `writing` throughout, prepares its change while readers carry on, and then commits it. Never nest
+    `reading`, nor commit inside it.
+    """
+
+    def __init__(self) -> None:
+        self._reset()
+        with _registry:
+            _locks.add(self)
+
+    def _reset(self) -> None:
+        self.writing = threading.RLock()
+        self._gate = threading.RLock()
+        self._committing = False
+        self._mine = threading.local()
+        self._readers: list[weakref.ref[Any]] = []
+
+    def reading(self) -> AbstractContextManager[Any]:
+        if self._committing:  # or a busy reader could starve the writer
+            with self._gate:
+                pass
+        try:
+            return self._mine.lock
+        except AttributeError:
+            lock = threading.RLock()
+            with self._gate:
+                self._readers = [*(reader for reader in self._readers if reader()), weakref.ref(lock)]
+            self._mine.lock = lock
+            return lock
+
+    def commit(self, change: Callable[[], object]) -> None:
+        """Run `change` with no reader active. Ctrl-C waits until it is done."""
+        interrupts: list[tuple[Any, ...]] = []
+        handler = _signal.getsignal(_signal.SIGINT)
+        deferring = callable(handler) and threading.current_thread() is threading.main_thread()
+        try:
+            if deferring:
+                _signal.signal(_signal.SIGINT, lambda *details: interrupts.append(details))
+            with self._gate:
+                self._committing = True
+                held = [lock for reader in self._readers if (lock := reader()) and lock.acquire()]
+                try:
+                    change()
+                finally:
+                    self._committing = False
+                    for lock in held:
+                        lock.release()
+        finally:
+            if deferring:
+                _signal.signal(_signal.SIGINT, handler)
+            if interrupts:
+                handler(*interrupts[0])
+
+
+def _hold_commits() -> None:
+    _forking.held = held = ExitStack()
+    held.enter_context(_registry)
+    for lock in _locks:
+        held.enter_context(lock._gate)
+
+
+def _reset_in_child() -> None:
+    global _registry
+    _registry = threading.RLock()
+    for lock in _locks:
+        lock._reset()
+
+
+os.register_at_fork(
+    before=_hold_commits, after_in_parent=lambda: _forking.held.close(), after_in_child=_reset_in_child
+)

@@ -1,0 +1,116 @@
+"""The inverted-list store: the replacement for IVF/PQ."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..arrays import Array
+from ..encoder.binary_model import BinaryModel, scales
+from ..kernels.blocks import TRAILING_BYTES
+from ..kernels.route import route
+from ..kernels.scan import Allowed, scan
+from ..storage import Tree
+from .block_lists import BlockLists
+from .protocol import Layout
+
+_ROWS_SCANNED_WHOLE = 2048  # a filter this small is searched exhaustively
+_LEAST_ROWS_PER_LIST = 32
+
+
+def automatic_nlist(layout: Layout, training_rows: int, expected_rows: int) -> int:
+    """Balances scoring centroids, which costs in proportion to d, against scanning `nbits` per row."""
+    balanced = 3 * math.sqrt(expected_rows * layout.nbits / (layout.d + 32))
+    return max(1, round(min(balanced, training_rows / _LEAST_ROWS_PER_LIST)))
+
+
+def default_nprobe(nlist: int) -> int:
+    return min(nlist, 8 + round(math.sqrt(nlist)))
+
+
+class _Filter(NamedTuple):
+    allowed: Allowed
+    rows: int
+
+
+class InvertedStore:
+    def __init__(self, model: BinaryModel, lists: BlockLists | None = None) -> None:
+        self._model, self.nlist = model, model.centroids.count
+        self._lists = lists or BlockLists.empty(self.nlist, model.frame.nbits // 8)
+
+    @staticmethod
+    def code_size(layout: Layout) -> int:
+        return layout.nbits // 8 + TRAILING_BYTES
+
+    @classmethod
+    def train(cls, layout: Layout, x: Array, expected_rows: int) -> Self:
+        nlist = layout.nlist if isinstance(layout.nlist, int) else automatic_nlist(layout, len(x), expected_rows)
+        return cls(BinaryModel.train(x, layout.metric, layout.nbits, nlist, layout.seed))
+
+    def encode(self, x: Array) -> Array:
+        return self._model.encode(x)
+
+    def check_codes(self, codes: Array) -> None:
+        self._model.check_codes(codes)
+
+    def decode(self, codes: Array) -> Array:
+        return self._model.decode(codes)
+
+    def score_offsets(self, codes: Array) -> Array:
+        return self._model.score_offsets(codes)
+
+    def misfit(self, codes: Array) -> float:
+        return (float(scales(codes).sum()) / len(codes) / max(self._model.typical_scale, 1e-35)) ** 2
+
+    def append(self, codes: Array) -> None:
+        self._lists.append(codes)
+
+    def remove(self, rows: Array) -> None:
+        self._lists.codes(rows, erase=True)
+
+    def codes(self, rows: Array) -> Array:
+        return self._lists.codes(rows)
+
+    def emptied(self) -> Self:
+        return type(self)(self._model)
+
+    def restrict(self, rows: Array) -> _Filter:
+        return _Filter(self._lists.restrict(rows), len(rows))
+
+    def search(
+        self, queries: Array, k: int, effort: int, allowed: _Filter | None, ranked: bool
+    ) -> tuple[Array, Array]:
+        nprobe, least_rows, visible = min(effort, self.nlist), k, self._lists.everything
+        if allowed is not None:
+            # The nearest allowed rows lie further out, so more lists are needed for the same recall.
+            visible, widening = allowed.allowed, math.sqrt(self._lists.count / allowed.rows)
+            share = 1.0 if allowed.rows <= _ROWS_SCANNED_WHOLE else min(1.0, nprobe * widening / self.nlist)
+            nprobe = math.ceil(share * self.nlist)
+            least_rows = max(k, int(share * allowed.rows / 2))
+        return self._search(queries, k, nprobe, visible, least_rows, ranked)
+
+    def _search(
+        self, queries: Array, k: int, nprobe: int, visible: Allowed, least_rows: int, ranked: bool
+    ) -> tuple[Array, Array]:
+        count, model = len(queries), self._model
+        probes, products = np.empty((count, nprobe), np.int32), np.empty((count, nprobe), np.float32)
+        route(queries, model.routes, nprobe, probes, products)
+        scores, rows, order = np.empty((count, k), np.float32), np.empty((count, k), np.int64), np.arange(count)
+        lists, least_rows = self._lists.lists, least_rows * (nprobe < self.nlist)
+        skipped = scan(queries, order, probes, products, model.for_scan, lists, visible, least_rows, ranked, scores, rows)
+        if skipped:
+            again = order[:skipped]
+            wider = min(2 * nprobe, self.nlist)
+            scores[again], rows[again] = self._search(queries[again], k, wider, visible, least_rows, ranked)
+        return scores, rows
+
+    def model(self) -> Tree:
+        return self._model.tree()
+
+    def content(self) -> Tree:
+        return self._lists.tree()
+
+    @classmethod
+    def restore(cls, layout: Layout, model: Tree, content: Tree, live: Array) -> Self:
+        restored = BinaryModel.restore(model, layout.metric, layout.d, layout.nbits)
+        return cls(restored, BlockLists.restore(content, restored.centroids.count, layout.nbits // 8, live))
