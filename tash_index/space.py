@@ -16,7 +16,9 @@ from .stores.protocol import Metric
 class Space:
     """f(x) = (x - origin) @ matrix, then scaled to unit length for cosine. No matrix means f(x) = x."""
 
-    def __init__(self, metric: Metric, d: int, matrix: Array | None = None, origin: Array | None = None) -> None:
+    def __init__(
+        self, metric: Metric, d: int, matrix: Array | None = None, origin: Array | None = None
+    ) -> None:
         """`matrix` is float32 (d, d) and `origin` float32 (d,)."""
         self.metric, self.matrix = metric, matrix
         self.origin = np.zeros(d, np.float32) if origin is None else origin

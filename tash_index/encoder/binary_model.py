@@ -56,7 +56,7 @@ class _Coded(NamedTuple):
 
 class BinaryModel:
     def __init__(self, metric: str, centroids: Centroids, frame: Frame, spreads: Array, noise: float) -> None:
-        """`spreads` is each list's typical |r|; `noise` the variance of a code's error along a unit residual."""
+        """`spreads` is each list's typical |r|; `noise` a code's error variance along a unit residual."""
         self.is_l2, self.centroids, self.frame = metric == "l2", centroids, frame
         self.spreads, self.noise = spreads, noise
         self.estimator, self.typical_scale = _ESTIMATORS[0], 0.0
@@ -99,7 +99,9 @@ class BinaryModel:
     def _choose_bits(self, x: Array, lists: Array) -> _Coded:
         centroids = self.centroids
         parts, facts = np.empty((2 * len(x), x.shape[1]), np.float32), np.empty((len(x), 2), np.float32)
-        split_residuals(x, centroids.centre, self.origin, centroids.digits, centroids.gains, lists, parts, facts)
+        split_residuals(
+            x, centroids.centre, self.origin, centroids.digits, centroids.gains, lists, parts, facts
+        )
         targets = self.frame.project(parts)
         return _Coded(*self.frame.choose(targets[: len(x)]), targets, facts, lists)
 

@@ -57,7 +57,9 @@ class Centroids:
 
     def routes(self, origin: Array, offsets: Array, by_length: bool) -> Routes:
         padded = np.pad(offsets.astype(np.float32), (0, self._padding), constant_values=np.inf)
-        return Routes(origin, self._panels, np.pad(self.gains, ((0, 0), (0, self._padding))), padded, by_length)
+        return Routes(
+            origin, self._panels, np.pad(self.gains, ((0, 0), (0, self._padding))), padded, by_length
+        )
 
     def assign(self, x: Array) -> Array:
         """The int32 number of each row's nearest centroid, on the calling thread."""
@@ -90,7 +92,9 @@ def kmeans(x: Array, usable: Array, count: int, rng: np.random.Generator) -> Clu
         add_by_list(x, rows, lists, centre, totals)
         spokes[sizes > 0] = totals[sizes > 0] / sizes[sizes > 0, None]
         some = slice(None, None, len(rows) // 1024 + 1)
-        squared_residual = float(np.median(np.square(x[rows[some]] - centre - spokes[lists[some]]).sum(axis=1)))
+        squared_residual = float(
+            np.median(np.square(x[rows[some]] - centre - spokes[lists[some]]).sum(axis=1))
+        )
         if number < len(_SCHEDULE) - 2:
             # Nearly empty clusters move into crowded ones, to shorten the lists that most queries scan.
             small = np.flatnonzero(sizes < sizes.mean() / 4)

@@ -44,7 +44,9 @@ class InvertedStore:
 
     @classmethod
     def train(cls, layout: Layout, x: Array, expected_rows: int) -> Self:
-        nlist = layout.nlist if isinstance(layout.nlist, int) else automatic_nlist(layout, len(x), expected_rows)
+        nlist = (
+            layout.nlist if isinstance(layout.nlist, int) else automatic_nlist(layout, len(x), expected_rows)
+        )
         return cls(BinaryModel.train(x, layout.metric, layout.nbits, nlist, layout.seed))
 
     def encode(self, x: Array) -> Array:
@@ -95,9 +97,15 @@ class InvertedStore:
         count, model = len(queries), self._model
         probes, products = np.empty((count, nprobe), np.int32), np.empty((count, nprobe), np.float32)
         route(queries, model.routes, nprobe, probes, products)
-        scores, rows, order = np.empty((count, k), np.float32), np.empty((count, k), np.int64), np.arange(count)
+        scores, rows, order = (
+            np.empty((count, k), np.float32),
+            np.empty((count, k), np.int64),
+            np.arange(count),
+        )
         lists, least_rows = self._lists.lists, least_rows * (nprobe < self.nlist)
-        skipped = scan(queries, order, probes, products, model.for_scan, lists, visible, least_rows, ranked, scores, rows)
+        skipped = scan(
+            queries, order, probes, products, model.for_scan, lists, visible, least_rows, ranked, scores, rows
+        )
         if skipped:
             again = order[:skipped]
             wider = min(2 * nprobe, self.nlist)

@@ -1,7 +1,7 @@
 """The rerank store: each row's vector, in the user's space, as `sq8`, `fp16` or `float32`."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +11,11 @@ from ..kernels import rerank as kernels
 from ..space import Space
 from ..storage import Stream, Tree, array_field
 
-VALUE_TYPES = {"sq8": np.dtype(np.uint8), "fp16": np.dtype("<f2"), "float32": np.dtype("<f4")}
+VALUE_TYPES: dict[str, np.dtype[Any]] = {
+    "sq8": np.dtype(np.uint8),
+    "fp16": np.dtype("<f2"),
+    "float32": np.dtype("<f4"),
+}
 
 _NO_LENGTHS = np.empty(0, np.float32)
 _CHUNK_BYTES = 1 << 22
@@ -69,12 +73,15 @@ class RerankStore:
             exponents = np.maximum(np.frexp(np.abs(shifted).max(axis=1, keepdims=True))[1] - 15, -120)
             scaled = np.ldexp(shifted, -exponents)
             rows[:, :end].view(self._dtype)[:] = scaled * (np.abs(scaled) >= _LEAST_NORMAL_HALF)
-            self._fields(rows)[:, :2] = np.ldexp(np.float32([0, 1]), exponents)
+            self._fields(rows)[:, :2] = np.ldexp(np.arange(2, dtype=np.float32), exponents)
         return self._with_lengths(rows)
 
     def convert(self, rows: Array) -> Array:
         """Rows of a store of the same kind and centre, made for another space. No value is rounded again."""
-        converted, shared = np.empty((len(rows), self.row_bytes), np.uint8), self.row_bytes - 4 * self._has_length
+        converted, shared = (
+            np.empty((len(rows), self.row_bytes), np.uint8),
+            self.row_bytes - 4 * self._has_length,
+        )
         converted[:, :shared] = rows[:, :shared]
         return self._with_lengths(converted)
 
@@ -132,9 +139,16 @@ class RerankStore:
         vectors = self._for_kernel
         if vectors is None:
             vectors = self._for_kernel = kernels.Vectors(
-                self._base, self._tail.values, self._dtype.itemsize, self._formula, self.centre, self.space.origin
+                self._base,
+                self._tail.values,
+                self._dtype.itemsize,
+                self._formula,
+                self.centre,
+                self.space.origin,
             )
-        queries, lengths = (mapped, _NO_LENGTHS) if self.space.matrix is None else self.space.pull_back(mapped)
+        queries, lengths = (
+            (mapped, _NO_LENGTHS) if self.space.matrix is None else self.space.pull_back(mapped)
+        )
         scores, rows = np.empty((len(mapped), k), np.float32), np.empty((len(mapped), k), np.int64)
         kernels.rerank(queries, lengths, candidates, vectors, scores, rows)
         return scores, rows
@@ -148,7 +162,10 @@ class RerankStore:
 
     def _chunks(self, live: Array) -> Iterator[Array]:
         step = _CHUNK_BYTES // self.row_bytes + 1
-        for part, keep in ((self._base, live[: len(self._base)]), (self._tail.values, live[len(self._base) :])):
+        for part, keep in (
+            (self._base, live[: len(self._base)]),
+            (self._tail.values, live[len(self._base) :]),
+        ):
             for start in range(0, len(part), step):
                 rows, kept = part[start : start + step], keep[start : start + step]
                 yield rows if kept.all() else rows * kept[:, None]
