@@ -63,7 +63,9 @@ class Collection:
     def encode(self, x: Array) -> Encoded:
         return self._encode(len(x), x.__getitem__, None)
 
-    def _encode(self, count: int, take: Callable[[slice], Array], kept: Callable[[slice], Array] | None) -> Encoded:
+    def _encode(
+        self, count: int, take: Callable[[slice], Array], kept: Callable[[slice], Array] | None
+    ) -> Encoded:
         """Codes for the vectors that `take` gives, and rerank rows: from `kept` if given, else encoded."""
         store, vectors = self.store, self.vectors
 
@@ -140,14 +142,18 @@ class Collection:
 
     def standalone_size(self) -> int:
         layout = self.layout
-        rerank_bytes = RerankStore(layout.rerank, self.space, self.space.origin).row_bytes if layout.rerank else 0
+        rerank_bytes = (
+            RerankStore(layout.rerank, self.space, self.space.origin).row_bytes if layout.rerank else 0
+        )
         return store_class(layout).code_size(layout) + rerank_bytes
 
     def split_standalone(self, codes: Any) -> Encoded:
         """A checked copy of the user's standalone codes."""
         store, codes = self.trained_store("reading codes"), np.asarray(codes)
         if codes.dtype != np.uint8 or codes.shape[1:] != (self.standalone_size(),):
-            raise ValueError(f"codes must be uint8 (n, {self.standalone_size()}), not {codes.dtype} {codes.shape}")
+            raise ValueError(
+                f"codes must be uint8 (n, {self.standalone_size()}), not {codes.dtype} {codes.shape}"
+            )
         own, rest = (part.copy() for part in np.split(codes, [store.code_size(self.layout)], axis=1))
         store.check_codes(own)
         if self.vectors is None:
@@ -174,7 +180,7 @@ class Collection:
         return result
 
     def originals(self, purpose: str, vectors: Any = None) -> Source:
-        """Where the live rows' vectors come from: the user's, in the order of `index.ids`, or the rerank store."""
+        """The live rows' vectors: the user's, in the order of `index.ids`, or else the rerank store's."""
         if vectors is not None:
             given, live = checks.vectors(vectors, self.layout.d, "vectors"), self.ids.live_rows()
             if len(given) != len(live):
@@ -204,7 +210,9 @@ class Collection:
         old = self.vectors if self.store is not None and len(live) else None
         vectors = None if old is None else old.emptied(space)
         if vectors is None and layout.rerank:
-            vectors = RerankStore(layout.rerank, space, choose_centre(layout.rerank, sample_rows(x, 4096, rng)))
+            vectors = RerankStore(
+                layout.rerank, space, choose_centre(layout.rerank, sample_rows(x, 4096, rng))
+            )
         result = replace(self, space=space, store=store, vectors=vectors, ids=self.ids.subset(live))
         result.trained_rows = max(len(x), len(live), expected_rows)
         if len(live):

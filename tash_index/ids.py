@@ -128,7 +128,11 @@ class IdTable:
         return table
 
     def tree(self) -> Tree:
-        tree = {"rows": self.rows, "next_id": self.next_id, "keys": self.keys.tree(self.live if self.removed else None)}
+        tree = {
+            "rows": self.rows,
+            "next_id": self.next_id,
+            "keys": self.keys.tree(self.live if self.removed else None),
+        }
         if self._ids is not None:
             tree["ids"] = self._ids.values
         if self.removed:
@@ -141,7 +145,9 @@ class IdTable:
         table.rows = checks.integer(tree["rows"], "the number of rows", 0, checks.MAX_ROWS)
         table.keys, greatest = Keys.restore(tree["keys"], table.rows), table.rows - 1
         if "ids" in tree:
-            ids = array_field(tree, "ids", np.int32 if tree["ids"].dtype == np.int32 else np.int64, table.rows)
+            ids = array_field(
+                tree, "ids", np.int32 if tree["ids"].dtype == np.int32 else np.int64, table.rows
+            )
             table._ids, greatest = Growable(ids), int(ids.max(initial=-1))
         table.next_id = checks.integer(tree["next_id"], "the next id", greatest + 1, _INT64.max + 1)
         if "removed" in tree:

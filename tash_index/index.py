@@ -162,7 +162,13 @@ class TASHIndex:
         self._settings = replace(self._settings, nflip=value)
 
     def tune(
-        self, target_recall: float = 0.95, k: int = 10, *, queries: Any = None, vectors: Any = None, warn: bool = True
+        self,
+        target_recall: float = 0.95,
+        k: int = 10,
+        *,
+        queries: Any = None,
+        vectors: Any = None,
+        warn: bool = True,
     ) -> tuning.TuneReport:
         """Adopt the cheapest settings that reach the recall, or warn and adopt the best there are.
 
@@ -173,7 +179,9 @@ class TASHIndex:
             self._settings = SearchParameters(report.nprobe, report.k_factor, report.nflip)
         if warn and not report.reached:
             cure = "a finer rerank store or more bits" if self.rerank else "a rerank store or more bits"
-            message = f"no setting reaches recall {target_recall}: the best is {report.recall:.3f}; use {cure}"
+            message = (
+                f"no setting reaches recall {target_recall}: the best is {report.recall:.3f}; use {cure}"
+            )
             warnings.warn(message, stacklevel=2)
         return report
 
@@ -267,7 +275,9 @@ class TASHIndex:
                 for extreme in (ids.min(), ids.max()):
                     checks.integer(int(extreme) + add_id, "an id plus add_id", np.iinfo(np.int64).min)
                 emptied = theirs.emptied()
-                self._append(theirs.encoded(rows), ids + add_id, table.keys.take(rows) if table.keys else None)
+                self._append(
+                    theirs.encoded(rows), ids + add_id, table.keys.take(rows) if table.keys else None
+                )
                 self._collection.supervision = self._collection.supervision.merged(theirs.supervision, add_id)
                 other._adopt(emptied)
 
@@ -325,7 +335,15 @@ class TASHIndex:
         return results if D is None and I is None else _deliver(results, D=D, I=I)
 
     def search_and_reconstruct(
-        self, x: Any, k: int, *, params: Any = None, D: Any = None, I: Any = None, R: Any = None, filter: Any = None
+        self,
+        x: Any,
+        k: int,
+        *,
+        params: Any = None,
+        D: Any = None,
+        I: Any = None,
+        R: Any = None,
+        filter: Any = None,
     ) -> tuple[Array, Array, Array]:
         """As `search`, with the (n, k, d) vectors found; NaN where an id is padding."""
         x, k = checks.vectors(x, self.d), checks.integer(k, "k")
@@ -358,7 +376,9 @@ class TASHIndex:
 
     def reconstruct(self, key: int, x: Any = None) -> Array:
         """The vector with this id: from the rerank store if there is one, else from its code."""
-        return _deliver((self.reconstruct_batch([checks.integer(key, "the id", np.iinfo(np.int64).min)])[0],), x=x)[0]
+        return _deliver(
+            (self.reconstruct_batch([checks.integer(key, "the id", np.iinfo(np.int64).min)])[0],), x=x
+        )[0]
 
     def reconstruct_n(self, n0: int = 0, ni: int = -1, x: Any = None) -> Array:
         """The vectors with the `ni` ids from `n0` on; by default, as many as there are items."""
@@ -387,7 +407,8 @@ class TASHIndex:
         with self._lock.reading():
             table = self._collection.ids
             keys = table.keys.take(table.newest_rows(ids.ravel())).to_numpy(zero_copy_only=False)
-        return np.where(keys == "", None, keys).reshape(ids.shape)  # type: ignore[call-overload]
+        keys[keys == ""] = None
+        return keys.reshape(ids.shape)
 
     def ids_with_keys(self, keys: Any) -> Array:
         """The ids of all items that have one of these string keys."""
@@ -401,11 +422,13 @@ class TASHIndex:
         """The packed bits that the index would hold for `x`: uint8 (n, nbits / 8)."""
         x, collection = checks.vectors(x, self.d), self._collection
         store, space, size = collection.trained_store("encode"), collection.space, self.code_size
-        return np.ascontiguousarray(map_rows(lambda rows: store.encode(space.apply(rows))[:, :size], x, CHUNK))
+        return np.ascontiguousarray(
+            map_rows(lambda rows: store.encode(space.apply(rows))[:, :size], x, CHUNK)
+        )
 
     @property
     def binary_index(self) -> Any:
-        """The FAISS binary index that holds a Hamming store's codes, in the order of `ids`. Do not change it."""
+        """The FAISS index that holds a Hamming store's codes, in the order of `ids`. Do not change it."""
         with self._writing() as collection:
             if collection.layout.nlist is not None:
                 raise AttributeError("inverted lists have no binary_index; to_faiss() exports them")
@@ -420,7 +443,9 @@ class TASHIndex:
     def sa_encode(self, x: Any, codes: Any = None) -> Array:
         x, collection = checks.vectors(x, self.d), self._collection
         collection.trained_store("sa_encode")
-        return _deliver((np.hstack([part for part in collection.encode(x) if part is not None]),), codes=codes)[0]
+        return _deliver(
+            (np.hstack([part for part in collection.encode(x) if part is not None]),), codes=codes
+        )[0]
 
     def sa_decode(self, codes: Any, x: Any = None) -> Array:
         collection = self._collection
@@ -485,13 +510,19 @@ def _ids_for(collection: Collection, count: int, ids: Array | None) -> Array:
 
 def _deliver(results: tuple[Array, ...], **outputs: Any) -> Any:
     """`results`, each copied into the caller's own array where one is given."""
-    given = [(name, out, result) for (name, out), result in zip(outputs.items(), results, strict=True) if out is not None]
+    given = [
+        (name, out, result)
+        for (name, out), result in zip(outputs.items(), results, strict=True)
+        if out is not None
+    ]
     for name, out, result in given:
         if not isinstance(out, np.ndarray) or (out.shape, out.dtype) != (result.shape, result.dtype):
             raise ValueError(f"{name} must be a {result.dtype} array of shape {result.shape}")
     for _, out, result in given:
         out[...] = result
-    return tuple(result if out is None else out for out, result in zip(outputs.values(), results, strict=True))
+    return tuple(
+        result if out is None else out for out, result in zip(outputs.values(), results, strict=True)
+    )
 
 
 def write_index(index: TASHIndex, file: File) -> None:

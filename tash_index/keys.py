@@ -41,7 +41,9 @@ class Keys:
     def append(self, first_row: int, keys: Any) -> None:
         offsets, start = _offsets(keys), len(self._text)
         self._text.append(np.frombuffer(keys.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]])
-        self._offsets.append(np.append(np.full(first_row - len(self), start), offsets[1:] - offsets[0] + start))
+        self._offsets.append(
+            np.append(np.full(first_row - len(self), start), offsets[1:] - offsets[0] + start)
+        )
 
     def truncate(self, rows: int) -> None:
         self._offsets.truncate(rows + 1)

@@ -96,7 +96,9 @@ class Search:
         scanned = self._available * (layout.nbits // 8 if self._every_row is None else 4 * layout.d)
         if isinstance(store, InvertedStore) and self._allowed is None and self._every_row is None:
             scanned = scanned * self._effort // store.nlist
-        limit = min(_MOST_QUERIES, _BYTES_PER_TASK // (scanned + 1), _CANDIDATES_PER_TASK // self._shortlist(k))
+        limit = min(
+            _MOST_QUERIES, _BYTES_PER_TASK // (scanned + 1), _CANDIDATES_PER_TASK // self._shortlist(k)
+        )
         threads = thread_count()
         tasks = math.ceil(count / max(limit, 1) / threads) * threads
         return max(math.ceil(count / tasks), min(limit, _LEAST_SHARED_QUERIES))
@@ -124,7 +126,9 @@ class Search:
         waiting, k = np.arange(len(x) if self._available else 0), _FIRST_RANGE_K
         while len(waiting):
             k, unfinished = min(k, self._available), []
-            for group in np.array_split(waiting, min(len(waiting), len(waiting) * k // _CANDIDATES_PER_TASK + 1)):
+            for group in np.array_split(
+                waiting, min(len(waiting), len(waiting) * k // _CANDIDATES_PER_TASK + 1)
+            ):
                 found_scores, found_rows = self.nearest(x[group], k)
                 inside = (found_scores < bound) & (found_rows >= 0)
                 more = inside[:, -1] & (k < self._available)

@@ -15,7 +15,9 @@ def as_table(collection: Collection) -> Any:
         columns["key"] = table.keys.take(rows)
     if collection.store is not None:
         bits = collection.store.codes(rows)[:, : layout.nbits // 8].copy()
-        columns["code"] = pa.Array.from_buffers(pa.binary(bits.shape[1]), len(rows), [None, pa.py_buffer(bits)])
+        columns["code"] = pa.Array.from_buffers(
+            pa.binary(bits.shape[1]), len(rows), [None, pa.py_buffer(bits)]
+        )
     if collection.vectors is not None:
         columns["vector"] = pa.FixedSizeListArray.from_arrays(collection.reconstruct(rows).ravel(), layout.d)
     return pa.table(columns)

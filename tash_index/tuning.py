@@ -1,9 +1,10 @@
 """Finding the cheapest search settings that reach a recall."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -82,13 +83,19 @@ class _Trial:
         rng = np.random.default_rng(collection.layout.seed)
         if queries is None:
             unseen = held_out_rows(len(live))
-            self._own = live[sample_rows(unseen if len(unseen) >= 30 else np.arange(len(live)), _QUERIES, rng)]
+            self._own = live[
+                sample_rows(unseen if len(unseen) >= 30 else np.arange(len(live)), _QUERIES, rng)
+            ]
             self._queries = source(self._own)
         else:
-            self._queries = sample_rows(checks.vectors(queries, collection.layout.d, "queries"), 5 * _QUERIES, rng)
+            self._queries = sample_rows(
+                checks.vectors(queries, collection.layout.d, "queries"), 5 * _QUERIES, rng
+            )
             checks.integer(len(self._queries), "the number of queries")
         chunks = _truth_chunks(collection, source, dither=vectors is None)
-        scores, places, ties = exact_neighbours(collection.space.apply(self._queries), chunks, k, collection.layout.metric)
+        scores, places, ties = exact_neighbours(
+            collection.space.apply(self._queries), chunks, k, collection.layout.metric
+        )
         rows = np.where(places < 0, -1, live[places])
         if self._own is not None:
             rows, scores = _without(self._own, rows, scores)
@@ -130,38 +137,44 @@ def tune(collection: Collection, target_recall: Any, k: Any, queries: Any, vecto
         return TuneReport(target, 1.0, True, k, None, None, None)
     trial = _Trial(collection, min(k, collection.ntotal), queries, vectors)
     lists = store.nlist if isinstance(store, InvertedStore) else 0
-    low, high = min(lists, 1), effort(collection, SearchParameters(nprobe=checks.MAX_NLIST, nflip=checks.MAX_NBITS))
+    low, high = (
+        min(lists, 1),
+        effort(collection, SearchParameters(nprobe=checks.MAX_NLIST, nflip=checks.MAX_NBITS)),
+    )
     factors = [f for f in _K_FACTORS if f == 1 or (reranks and k * f < 4 * collection.ntotal)]
 
     def settings(effort: int, factor: float) -> SearchParameters:
-        return SearchParameters(effort if lists else None, factor if reranks else None, effort if layout.nhash else None)
+        return SearchParameters(
+            effort if lists else None, factor if reranks else None, effort if layout.nhash else None
+        )
 
     @cache
     def measure(effort: int, factor: float) -> tuple[float, float]:
         return trial.measure(settings(effort, factor))
 
     def cost(effort: int, factor: float) -> float:
-        share = effort / lists if lists else 8.0 ** (effort - high)
+        share = max(effort / lists, 2 * k * factor / collection.ntotal) if lists else 8.0 ** (effort - high)
         row_bytes = collection.vectors.row_bytes if collection.vectors is not None else 0
         return share * collection.ntotal * (layout.nbits / 8 + 4) + k * factor * (row_bytes + _FETCH_BYTES)
 
-    def cheapest(goal: Callable[[int, float], bool]) -> tuple[int, float] | None:
-        floor = _least(lambda effort: goal(effort, factors[-1]), low, high)
+    def cheapest(goal: Callable[..., bool]) -> tuple[int, float] | None:
+        floor = _least(partial(goal, factor=factors[-1]), low, high)
         if floor is None:
             return None
         best = floor, factors[-1]
         for factor in reversed(factors[:-1]):  # a shorter shortlist never needs less effort
-            limit = max((e for e in range(floor, min(high, 4 * floor + 4) + 1) if cost(e, factor) < cost(*best)), default=0)
-            if limit < floor or (floor := _least(lambda effort: goal(effort, factor), floor, limit)) is None:  # noqa: B023
+            limit = bisect_left(range(high + 1), cost(*best), key=partial(cost, factor=factor)) - 1
+            floor = _least(partial(goal, factor=factor), floor, limit) if floor <= limit else None
+            if floor is None:
                 break
             best = floor, factor
         return best
 
-    choice = cheapest(lambda *point: measure(*point)[1] >= target)
+    choice = cheapest(lambda effort, factor: measure(effort, factor)[1] >= target)
     if choice is None:
         ceiling = measure(high, factors[-1])[0]
         goal = ceiling if ceiling >= target else ceiling - _NEAR_CEILING
-        choice = cheapest(lambda *point: measure(*point)[0] >= goal) or (high, factors[-1])
+        choice = cheapest(lambda effort, factor: measure(effort, factor)[0] >= goal) or (high, factors[-1])
     recall, chosen = measure(*choice)[0], settings(*choice)
     return TuneReport(target, recall, recall >= target, k, chosen.nprobe, chosen.nflip, chosen.k_factor)
 

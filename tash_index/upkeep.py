@@ -58,7 +58,9 @@ class Upkeep:
             return
         if self._drifted(ntotal):
             cause = f"{self.drifted_rows:,} vectors lie far from the data that this index was trained on"
-        elif ntotal > _GROWTH_TO_WARN * trained and (trained < _AMPLE_TRAINING or collection.layout.nlist == "auto"):
+        elif ntotal > _GROWTH_TO_WARN * trained and (
+            trained < _AMPLE_TRAINING or collection.layout.nlist == "auto"
+        ):
             cause = f"this index was trained on {trained:,} vectors and has grown to {ntotal:,}"
         else:
             return
