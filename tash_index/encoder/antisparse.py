@@ -18,7 +18,7 @@ from ..arrays import Array, aligned_zeros
 from ..kernels import antisparse
 from ..kernels.matmul import PANEL, pack
 
-_RELAXATION = 1.7  # α
+_RELAXATION = 1.85  # α
 
 
 class Solution(NamedTuple):
@@ -54,6 +54,13 @@ class Solver:
 
     def solve(self, targets: Array, start: Array, steps: int) -> Solution:
         """Advance the (n, nbits) states `start` towards the (n, dim) `targets`, on the calling thread."""
+        return self._iterate(targets, start, steps, clip=True)
+
+    def signs(self, targets: Array, start: Array, steps: int) -> Array:
+        """True where the state of that solution is positive."""
+        return self._iterate(targets, start, steps, clip=False).state > 0
+
+    def _iterate(self, targets: Array, start: Array, steps: int, clip: bool) -> Solution:
         rows = len(targets)
         if targets.shape != (rows, self._dim) or start.shape != (rows, self._nbits):
             raise ValueError(f"expected {self._dim} and {self._nbits} columns in equally many rows")
@@ -68,6 +75,7 @@ class Solver:
             self._excess,
             _RELAXATION,
             steps,
+            clip,
             state,
             levels,
             aligned_zeros((room, state.shape[1]), np.float32),

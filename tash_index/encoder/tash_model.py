@@ -56,4 +56,6 @@ class TashModel:
 
     def encode(self, x: Array) -> Array:
         """The solutions' signs: uint8 (n, nbits / 8), lowest bit first."""
-        return np.packbits(self.solve(x).state > 0, axis=1, bitorder="little")
+        targets = self.targets(x)
+        signs = self._solver.signs(targets, self._start.apply(targets), self.steps)
+        return np.packbits(signs, axis=1, bitorder="little")

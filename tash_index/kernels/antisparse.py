@@ -44,12 +44,13 @@ def iterate(
     excess: float,
     relaxation: float,
     steps: int,
+    clip: bool,
     state: Array,
     levels: Array,
     reflected: Array,
     errors: Array,
 ) -> None:
-    """Advance each row of `state` by `steps`, and leave the level at which to clip it in `levels`.
+    """Advance each row of `state` by `steps`. With `clip`, leave the level at which to clip it in `levels`.
 
     `reflected` and `errors` are room for `ROWS_PER_TILE` rows, as wide as `correct` and `decode`.
     """
@@ -57,7 +58,7 @@ def iterate(
     first: Any = np.int64(0)  # a literal would compile `accumulate` again
     for top in range(0, len(state), ROWS_PER_TILE):
         tile = state[top : top + ROWS_PER_TILE]
-        for step in range(steps + 1):
+        for step in range(steps + clip):
             for row in range(len(tile)):
                 levels[top + row] = clip_level(tile, row, excess, levels[top + row])
             if step == steps:

@@ -56,6 +56,20 @@ def _word(codes: Array, row: int, word: int) -> np.uint64:
 
 
 @inline
+def _transpose(codes: Array, start: int, rows: int, block: Array) -> None:
+    """Lay out `rows` codes word by word, so that one vector holds the same word of many rows."""
+    size = codes.shape[1]
+    inner = max(0, min(rows, len(codes) - start - 8))  # no load in these rows runs off the array
+    for word in range(len(block)):
+        mask = ~np.uint64(0) >> np.uint64(max(0, 64 * (word + 1) - 8 * size))
+        for row in range(inner):
+            bits = reinterpret(load(codes, (start + row) * size + 8 * word, 8), np.uint64)
+            store(block, word * BLOCK + row, bits & mask)
+        for row in range(inner, rows):
+            block[word, row] = _word(codes, start + row, word) & mask
+
+
+@inline
 def _distances(block: Array, first: int, queries: Array, query: int) -> Vec:
     """The Hamming distances from one query to `_LANES` rows of a transposed block."""
     total = splat(np.uint64(0), _LANES)
@@ -84,12 +98,10 @@ def scan(
     fullest = 0
     while start < len(codes) and fullest + BLOCK <= found.rows.shape[1]:
         rows = min(BLOCK, len(codes) - start)
-        for word in range(len(block)):
-            mask = ~np.uint64(0) >> np.uint64(max(0, 64 * (word + 1) - 8 * codes.shape[1]))
-            for row in range(rows):
-                block[word, row] = _word(codes, start + row, word) & mask
-        for row in range(BLOCK):
-            reaches[row] = numbers[start + row, 0] if row < rows else np.float32(np.nan)
+        _transpose(codes, start, rows, block)
+        for row in range(rows):
+            store(reaches, row, load(numbers, (start + row) * numbers.shape[1], 1))
+        store(reaches, rows, splat(np.float32(np.nan), _LANES))
         for query in range(len(queries)):
             count, limit = found.counts[query], found.limits[query]
             own, flat, steep = terms[query, 0], terms[query, 1], terms[query, 2]
@@ -98,10 +110,10 @@ def scan(
                 scores = reach * (reach * own + flat + distances * distances * steep)
                 passed = at_most(scores, limit)
                 if passed:
-                    store(reaches, BLOCK, scores)
+                    store(reaches, BLOCK + _LANES, scores)
                     while passed:
                         lane = lowest_bit(passed)
-                        found.scores[query, count] = reaches[BLOCK + lane]
+                        found.scores[query, count] = reaches[BLOCK + _LANES + lane]
                         found.rows[query, count] = start + first + lane
                         count += 1
                         passed &= passed - 1

@@ -14,6 +14,7 @@ from .protocol import Layout
 
 _CANDIDATES_PER_PASS = 1 << 17  # over all queries; bounds the working memory
 _SAVED_ROWS_PER_CHUNK = 1 << 16
+_SELECTIVE_SHARE = 0.002  # under a filter that keeps no more, every allowed row is rescored
 
 
 class Subset(NamedTuple):
@@ -26,7 +27,7 @@ class Subset(NamedTuple):
 
 def shortlist_length(k: int, rows: int) -> int:
     """Rescoring a row costs as much as scanning a few hundred, so larger stores afford longer lists."""
-    return 200 + 6 * k + rows // 2000
+    return 140 + 6 * k + rows // 8000
 
 
 def _is_angular(layout: Layout) -> bool:
@@ -86,7 +87,8 @@ class FlatStore:
         self, queries: Array, k: int, effort: int, allowed: Subset | None, ranked: bool
     ) -> tuple[Array, Array]:
         available = len(self._numbers) - self._removed if allowed is None else len(allowed.rows)
-        length = min(shortlist_length(k, available), available)
+        selective = available <= _SELECTIVE_SHARE * (len(self._numbers) - self._removed)
+        length = available if selective else min(shortlist_length(k, available), available)
         scores, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         step = max(1, _CANDIDATES_PER_PASS // length)
         for first in range(0, len(queries), step):
