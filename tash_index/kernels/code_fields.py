@@ -33,7 +33,7 @@ def split_residuals(
     out: Array,
     facts: Array,
 ) -> None:
-    """Fill `out` with the unit residuals, then the anchors (centroid - origin); `facts` with |r|, r·anchor."""
+    """Fill `out` with unit residuals, then anchors (centroid - origin), and `facts` with |r|, r·anchor."""
     for i in range(len(x)):
         row, residual, anchor = x[i], out[i], out[len(x) + i]
         for j in range(len(row)):
