@@ -143,16 +143,13 @@ class Rescoring:
         return (self._mean_error(bits, numbers) + rounding) / (self._usual_error + rounding)
 
     def prepare(self, queries: Array) -> Queries:
-        """Rough scores take the cosine between centred vectors h bits apart to be 1 − 2(h/nbits)².
-
-        The best inner products lie at wider angles, where a fall twice as steep fits better.
-        """
+        """Rough scores take the cosine between centred vectors h bits apart to be 1 − 2(h/nbits)²."""
         coded = _directions(queries)[0] if self.angular else queries
         centred = coded - self.tash.mean
         squares, ones = _dots(centred, centred), np.ones(len(queries))
         steep = 2 / self.tash.nbits**2
         if self.angular:
-            terms = [0 * ones, -ones, np.minimum(2 * steep * np.sqrt(squares) * self.tash.scale, 1)]
+            terms = [0 * ones, -ones, np.minimum(steep * np.sqrt(squares) * self.tash.scale, 1)]
             fine = (
                 -self._project.apply(queries),
                 -(queries * self.tash.mean.astype(np.float64)).sum(1),

@@ -10,7 +10,7 @@ from ..encoder.rescoring import Queries, Rescoring, check_numbers, numbers_per_r
 from ..kernels.hamming import sum_set_bits
 from ..storage import Stream, Tree, array_field
 from .hamming_shortlist import best, scan, whole_words
-from .protocol import Layout
+from .protocol import Layout, Metric
 
 _CANDIDATES_PER_PASS = 1 << 17  # over all queries; bounds the working memory
 _SAVED_ROWS_PER_CHUNK = 1 << 16
@@ -25,9 +25,9 @@ class Subset(NamedTuple):
     numbers: Array
 
 
-def shortlist_length(k: int, rows: int) -> int:
-    """Rescoring a row costs as much as scanning a few hundred, so larger stores afford longer lists."""
-    return 140 + 6 * k + rows // 8000
+def shortlist_length(k: int, rows: int, metric: Metric) -> int:
+    """The best inner products may lie at wide angles, which Hamming distance tells apart less well."""
+    return (3 if metric == "ip" else 1) * (140 + 6 * k + rows // 8000)
 
 
 def _is_angular(layout: Layout) -> bool:
@@ -88,7 +88,9 @@ class FlatStore:
     ) -> tuple[Array, Array]:
         available = len(self._numbers) - self._removed if allowed is None else len(allowed.rows)
         selective = available <= _SELECTIVE_SHARE * (len(self._numbers) - self._removed)
-        length = available if selective else min(shortlist_length(k, available), available)
+        length = (
+            available if selective else min(shortlist_length(k, available, self._layout.metric), available)
+        )
         scores, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         step = max(1, _CANDIDATES_PER_PASS // length)
         for first in range(0, len(queries), step):
@@ -161,7 +163,7 @@ class FlatStore:
             self._numbers.truncate(max(before, self._flat_index().ntotal))
 
     def _shortlist(self, queries: Queries, k: int, length: int, effort: int) -> Array:
-        """int32 (n, length) rows, at least `k` of them live in each line; -1 fills the rest."""
+        """int32 live rows, between `k` and `length` for each query; -1 fills the rest of a line."""
         return scan(self._bits(), self._numbers.values, queries.bits, queries.terms, length)
 
     def _rescore(self, queries: Queries, candidates: Array) -> Array:

@@ -6,6 +6,7 @@ from ..arrays import Array, aligned_zeros
 from ..kernels import hamming
 
 _MAGNITUDE_BITS = np.int32(0x7FFFFFFF)
+_LEAST_ROOM = 2048  # over all queries: for a lone query, a cut costs mostly its calls
 
 
 def _flip_negatives(bits: Array) -> Array:
@@ -32,7 +33,7 @@ def whole_words(x: Array, width: int) -> Array:
 def scan(codes: Array, numbers: Array, bits: Array, terms: Array, length: int) -> Array:
     """For each query, the int32 rows with the `length` best rough scores. That many must be live."""
     words = whole_words(bits, 8).view(np.uint64)
-    shape = (len(words), 2 * length + hamming.BLOCK)
+    shape = (len(words), max(2 * length, _LEAST_ROOM // len(words)) + hamming.BLOCK)
     found = hamming.Shortlists(
         limits=np.full(len(words), np.inf, np.float32),
         counts=np.zeros(len(words), np.int64),

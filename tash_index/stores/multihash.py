@@ -92,7 +92,7 @@ class MultiHashStore(FlatStore):
         failed = np.flatnonzero(tied | ((rows >= 0).sum(axis=1) < k))
         if len(failed):
             rows[failed] = super()._shortlist(queries.take(failed), k, length, effort)
-        return rows.astype(np.int32)
+        return np.ascontiguousarray(rows[:, (rows >= 0).any(axis=0)], np.int32)
 
     def _buckets_can_help(self, nflip: int) -> bool:
         """Not with more buckets to visit than rows, nor when norms, which keys ignore, decide the order."""
