@@ -1,0 +1,6 @@
+"""Choosing which pairs to label, so that an index learns from few answers."""
+
+from .learner import ActiveLearner
+from .strategies import Candidates, Criteria, Strategy, at_random
+
+__all__ = ["ActiveLearner", "Candidates", "Criteria", "Strategy", "at_random"]
