@@ -20,6 +20,10 @@ from .datasets import Dataset, exact_distances
 
 Key = TypeVar("Key", bound=Hashable)
 
+# By default FAISS skips BLAS when queries x dimensions is under 128,000, which slows its coarse search for a
+# batch of short vectors by half or more. Single queries stay under this lower limit, as they should.
+faiss.cvar.distance_compute_blas_threshold = 8192
+
 _TIE = 1e-6  # relative; about what float32 can tell apart
 
 

@@ -1,0 +1,3 @@
+from .search.command import main
+
+main()
