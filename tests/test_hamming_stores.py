@@ -72,9 +72,12 @@ def test_scores_are_those_of_the_decoded_rows(kind, metric, nbits):
     store, _ = filled(kind, x, metric, nbits)
     codes = store.codes(np.arange(len(x)))
     expected = exact_scores(queries, store.decode(codes), metric) + store.score_offsets(codes)
+    differences = (store.encode(queries)[:, None] ^ codes)[..., : nbits // 8]
+    copies = np.bitwise_count(differences).sum(2) < nbits / 16
     for k in (5, len(x)):
         scores, rows = store.search(queries, k, 1, None, True)
-        assert np.allclose(scores, np.take_along_axis(expected, rows, 1), atol=1e-4)
+        discounts, near = np.take_along_axis(expected, rows, 1) - scores, np.take_along_axis(copies, rows, 1)
+        assert np.allclose(discounts[~near], 0, atol=1e-4) and (discounts[near] > -1e-4).all()
         assert (np.diff(scores) >= 0).all()
     assert (np.sort(rows) == np.arange(len(x))).all()
 
@@ -101,6 +104,33 @@ def test_rescoring_beats_hamming_order(metric, nbits):
     by_hamming = store.binary_index.search(store.encode(queries)[:, : nbits // 8], 10)[1]
     scores = exact_scores(queries, x, metric)
     assert recall(store.search(queries, 10, 0, None, True)[1], scores) > recall(by_hamming, scores)
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_a_row_finds_itself_as_often_as_by_hamming_order(metric):
+    sizes = np.random.default_rng(3).uniform(0.2, 2, (3000, 1)).astype("f4")  # so that errors vary by row
+    x = as_metric_sees(np.hstack([steep(3000, 8), steep(3000, 100, 1)[:, 20:] * 4 * sizes]), metric)
+    store, _ = filled(FlatStore, x, metric, 32)
+    own = np.arange(300)[:, None]
+    by_hamming = store.binary_index.search(store.encode(x[:300])[:, :4], 1)[1]
+    assert (store.search(x[:300], 1, 0, None, True)[1] == own).mean() > (by_hamming == own).mean() - 0.02
+
+
+def test_distances_stay_accurate_in_few_dimensions():
+    x, queries = steep(2000, 2), steep(30, 2, seed=1)
+    scores, rows = filled(FlatStore, x, nbits=256)[0].search(queries, 100, 0, None, True)
+    exact = np.take_along_axis(exact_scores(queries, x, "l2"), rows, 1)
+    assert np.abs(scores - exact).mean() < 0.15 * exact.mean()
+
+
+def test_long_keys_fall_back_to_a_scan_unless_neighbours_are_close():
+    x = np.random.default_rng(0).standard_normal((3000, 16), "f4")
+    flat, layout = filled(FlatStore, x)
+    store = MultiHashStore.train(layout._replace(nhash=2), x[:1000], len(x))
+    store.append(store.encode(x))
+    for k in (1, 3):
+        found, scanned = (each.search(x[:200], k, 2, None, True)[1] for each in (store, flat))
+        assert np.mean(found == scanned) > 0.97
 
 
 @STORES

@@ -3,6 +3,8 @@
 A least-squares decoder W turns the signs b into a direction, and each row keeps its length along it:
 x ≈ v = mean + s·Wb, with the error e = x − v. A far query's squared distance to x is ‖q − v‖² + ‖e‖²
 on average, and a query equal to x is at ‖q − v‖² − ‖e‖². Adding ‖e‖²/2 ranked neighbours best.
+That would let other rows overtake a near copy of the query, so rows whose bits nearly all agree with
+the query's get back up to the usual ‖e‖².
 
 For inner products the model codes x/‖x‖, so that norms may vary freely, and the decoded vector is
 w·v with w = ‖x‖/√(‖v‖² + ‖e‖²/2). After its bits a code holds, as float32:
@@ -25,6 +27,8 @@ from .tash_model import TashModel, bounded_field
 from .tash_training import CHUNK_ROWS
 
 _ERROR_SHARE = 0.5
+_NEAR_COPY_BITS = 1 / 16  # of the code; the discount fades out here
+_LARGEST_DISCOUNT = 0.65  # of a distance
 _TRAINING_ROWS = 30_000
 _LARGEST = 1e18  # above the length of any accepted vector, with a square that fits float32
 _TINY = 1e-30
@@ -38,6 +42,7 @@ class Queries(NamedTuple):
     weights: Array  # float32 (n, nbits)
     factors: Array  # float64 (n,)
     constants: Array  # float64 (n,)
+    lengths: Array  # float64 (n,); 1 under L2
 
     def take(self, chosen: Array | slice) -> "Queries":
         return Queries(*(part[chosen] for part in self))
@@ -132,7 +137,7 @@ class Rescoring:
         )
 
     def score_offsets(self, bits: Array, numbers: Array) -> Array:
-        """What `scores` adds to the exact score of each decoded row."""
+        """What `scores` adds to the exact score of each decoded row, near copies of the query aside."""
         if self.angular:
             return np.zeros(len(bits), np.float32)
         return (_ERROR_SHARE * self._errors(bits, numbers)).astype(np.float32)
@@ -144,9 +149,10 @@ class Rescoring:
 
     def prepare(self, queries: Array) -> Queries:
         """Rough scores take the cosine between centred vectors h bits apart to be 1 − 2(h/nbits)²."""
-        coded = _directions(queries)[0] if self.angular else queries
+        ones = np.ones(len(queries))
+        coded, lengths = _directions(queries) if self.angular else (queries, ones)
         centred = coded - self.tash.mean
-        squares, ones = _dots(centred, centred), np.ones(len(queries))
+        squares = _dots(centred, centred)
         steep = 2 / self.tash.nbits**2
         if self.angular:
             terms = [0 * ones, -ones, np.minimum(steep * np.sqrt(squares) * self.tash.scale, 1)]
@@ -158,13 +164,18 @@ class Rescoring:
         else:
             terms = [ones, -2 * np.sqrt(squares), 2 * steep * np.sqrt(squares)]
             fine = -2 * self._project.apply(centred), ones, squares
-        return Queries(self.tash.encode(coded), np.stack(terms, axis=1).astype(np.float32), *fine)
+        return Queries(self.tash.encode(coded), np.stack(terms, axis=1).astype(np.float32), *fine, lengths)
 
-    def scores(self, queries: Queries, numbers: Array, set_sums: Array) -> Array:
-        """Fine scores (n, m), from m rows' `numbers` and the sums of the weights over their set bits."""
+    def scores(self, queries: Queries, numbers: Array, set_sums: Array, distances: Array) -> Array:
+        """Fine scores (n, m), from m rows' `numbers` and what `kernels.hamming.compare` found for them."""
         dots = 2 * set_sums - queries.weights.sum(axis=1, dtype=np.float64)[:, None]
         levels = numbers[..., 2] if self.angular else np.square(numbers[..., 0], dtype=np.float64)
         scores = queries.constants[:, None] + levels * queries.factors[:, None] + numbers[..., 1] * dots
+        nearness = 1 - distances / np.float32(_NEAR_COPY_BITS * self.tash.nbits)
+        near = np.nonzero(nearness > 0)
+        aligned = queries.lengths[near[0]] * numbers[near][:, 0] if self.angular else 0  # the largest product
+        usual = self._usual_error * (aligned / 2 if self.angular else 1)
+        scores[near] -= nearness[near] * np.clip(_LARGEST_DISCOUNT * (scores[near] + aligned), 0, usual)
         most = np.finfo(np.float32).max / 2
         return np.clip(scores, -most if self.angular else 0, most).astype(np.float32)
 

@@ -12,6 +12,7 @@ from .vector import (
     Vec,
     at_most,
     convert,
+    count_bits,
     load,
     lowest_bit,
     prefetch,
@@ -44,11 +45,19 @@ def _count_bits_by_lane(typing: Any, vector: Any) -> Any:
 
 
 @inline
+def _own_bits(codes: Array, word: int) -> np.uint64:
+    """The bits of this word that belong to a code, and not to the next rows."""
+    return ~np.uint64(0) >> np.uint64(max(0, 64 * (word + 1) - 8 * codes.shape[1]))
+
+
+@inline
 def _word(codes: Array, row: int, word: int) -> np.uint64:
-    """64 bits of a code. Past the code's end they belong to the next rows, or are zero."""
+    """64 bits of a code, zero past its end."""
     size = codes.shape[1]
     if row * size + 8 * word + 8 <= codes.size:
-        return sum_lanes(reinterpret(load(codes, row * size + 8 * word, 8), np.uint64))
+        return sum_lanes(reinterpret(load(codes, row * size + 8 * word, 8), np.uint64)) & _own_bits(
+            codes, word
+        )
     bits = np.uint64(0)
     for byte in range(size - 8 * word):
         bits |= np.uint64(codes[row, 8 * word + byte]) << np.uint64(8 * byte)
@@ -61,12 +70,12 @@ def _transpose(codes: Array, start: int, rows: int, block: Array) -> None:
     size = codes.shape[1]
     inner = max(0, min(rows, len(codes) - start - 8))  # no load in these rows runs off the array
     for word in range(len(block)):
-        mask = ~np.uint64(0) >> np.uint64(max(0, 64 * (word + 1) - 8 * size))
+        mask = _own_bits(codes, word)
         for row in range(inner):
             bits = reinterpret(load(codes, (start + row) * size + 8 * word, 8), np.uint64)
             store(block, word * BLOCK + row, bits & mask)
         for row in range(inner, rows):
-            block[word, row] = _word(codes, start + row, word) & mask
+            block[word, row] = _word(codes, start + row, word)
 
 
 @inline
@@ -124,14 +133,18 @@ def scan(
 
 
 @kernel
-def sum_set_bits(codes: Array, rows: Array, weights: Array, out: Array) -> None:
-    """`out[q, i]` sums `weights[q]`, zero-padded to whole words, over the set bits of `rows[q, i]`."""
-    width, zero = weights.shape[1], np.float32(0)
+def compare(codes: Array, rows: Array, queries: Array, weights: Array, sums: Array, distances: Array) -> None:
+    """For each of a query's `rows`: the sum of its `weights` over the set bits, and the Hamming distance.
+
+    `queries` and `weights` are zero-padded to whole words.
+    """
+    words, zero = queries.shape[1], np.float32(0)
     for query in range(len(rows)):
         for place in range(rows.shape[1]):
             prefetch(codes, rows[query, min(place + _ROWS_AHEAD, rows.shape[1] - 1)] * codes.shape[1])
-            total = splat(zero, 64)
-            for word in range(width // 64):
+            total, distance = splat(zero, 64), 0
+            for word in range(words):
                 bits = _word(codes, rows[query, place], word)
-                total += where(bits, load(weights, query * width + 64 * word, 64), zero)
-            out[query, place] = sum_lanes(total)
+                total += where(bits, load(weights, 64 * (query * words + word), 64), zero)
+                distance += count_bits(bits ^ queries[query, word])
+            sums[query, place], distances[query, place] = sum_lanes(total), distance

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, Growable
 from ..encoder.rescoring import Queries, Rescoring, check_numbers, numbers_per_row
-from ..kernels.hamming import sum_set_bits
+from ..kernels.hamming import compare
 from ..storage import Stream, Tree, array_field
 from .hamming_shortlist import best, scan, whole_words
 from .protocol import Layout, Metric
@@ -167,9 +167,10 @@ class FlatStore:
         return scan(self._bits(), self._numbers.values, queries.bits, queries.terms, length)
 
     def _rescore(self, queries: Queries, candidates: Array) -> Array:
-        rows, sums = np.maximum(candidates, 0), np.empty(candidates.shape, np.float32)
-        sum_set_bits(self._bits(), rows, whole_words(queries.weights, 64), sums)
-        scores = self._rescoring.scores(queries, self._numbers.values.take(rows, axis=0), sums)
+        rows, (sums, distances) = np.maximum(candidates, 0), np.empty((2, *candidates.shape), np.float32)
+        words = whole_words(queries.bits, 8).view(np.uint64)
+        compare(self._bits(), rows, words, whole_words(queries.weights, 64), sums, distances)
+        scores = self._rescoring.scores(queries, self._numbers.values.take(rows, axis=0), sums, distances)
         scores[candidates < 0] = np.inf
         return scores
 

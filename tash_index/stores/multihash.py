@@ -5,6 +5,7 @@ bits of its own keys, and so meets every row whose keys differ in fewer than nha
 all. Where buckets cannot give a sound shortlist, the same codes are scanned instead.
 """
 
+import functools
 import math
 import os
 import threading
@@ -22,6 +23,7 @@ from .protocol import Layout
 
 _LONGEST_KEY = 32
 _ALWAYS_AFFORDABLE_PROBES = 1 << 14
+_LEAST_CHANCE = 0.75
 _SIMILAR_NORMS = 1.25  # the longest row over the shortest
 
 
@@ -38,6 +40,15 @@ def max_nflip(layout: Layout) -> int:
 def default_nflip(layout: Layout) -> int:
     """Neighbours differ in about a sixth of their bits; one table or another sees fewer."""
     return min(max_nflip(layout) // 6, 2)
+
+
+@functools.cache
+def _trusted_distance(layout: Layout, nflip: int) -> int:
+    """The largest Hamming distance at which the buckets are likely to hold a row."""
+    key = max_nflip(layout)
+    differ = np.arange(layout.nbits + 1) / layout.nbits
+    met = sum(math.comb(key, f) * differ**f * (1 - differ) ** (key - f) for f in range(nflip + 1))
+    return int(np.count_nonzero(1 - (1 - met) ** (layout.nhash or 1) >= _LEAST_CHANCE)) - 1
 
 
 class _FlipSetting:
@@ -87,9 +98,12 @@ class MultiHashStore(FlatStore):
         if not self._buckets_can_help(effort):
             return super()._shortlist(queries, k, length, effort)
         distances, rows = self._search_buckets(queries.bits, length, effort)
-        tied = (rows[:, -1] >= 0) & (distances[:, k - 1] == distances[:, -1])  # the cut was arbitrary
         rows[np.isnan(self._numbers.values[rows, 0])] = -1
-        failed = np.flatnonzero(tied | ((rows >= 0).sum(axis=1) < k))
+        # Fewer flips than the default ask for speed, so they must not bring on more scans.
+        trusted = _trusted_distance(self._layout, max(effort, default_nflip(self._layout)))
+        # Rows as far as the last one were chosen among their equals by chance.
+        sound = (rows >= 0) & (distances <= trusted) & (distances < distances[:, -1:])
+        failed = np.flatnonzero(sound.sum(axis=1) < k)
         if len(failed):
             rows[failed] = super()._shortlist(queries.take(failed), k, length, effort)
         return np.ascontiguousarray(rows[:, (rows >= 0).any(axis=0)], np.int32)
