@@ -1,0 +1,74 @@
+"""What the reader asks of a format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...arrays import Array
+from ..locations import Location
+
+_BATCH_VALUES = 1 << 21
+
+Rows = tuple[Array, Any]  # numbers of shape (n, d), and an Arrow array of their ids or None
+
+
+class Columns(NamedTuple):
+    """Where the user says that the data is."""
+
+    vector: str | None = None
+    id: str | None = None
+    queries: bool = False  # prefer the queries, in a file that holds both
+
+
+class VectorFile(ABC):
+    """Errors are `ValueError`s that name the row; the reader adds the file. Rows count from 0."""
+
+    rows: int
+    d: int
+    id_type: type[int] | type[str] | None = None
+    entries: Sequence[int] | None = None  # the rows where reading can start cheaply; None for any
+
+    def __init__(self, location: Location, columns: Columns) -> None:
+        self.location = location
+        self.notes: list[str] = []  # choices that the user should hear of
+        self.inspect(columns)
+
+    @abstractmethod
+    def inspect(self, columns: Columns) -> None:
+        """Set the attributes above."""
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        """These rows, about `batch_rows` at a time."""
+
+    @property
+    def batch_rows(self) -> int:
+        return min(_BATCH_VALUES // max(self.d, 1) + 1, 1 << 16)
+
+    def spans(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        return ((at, min(at + self.batch_rows, stop)) for at in range(start, stop, self.batch_rows))
+
+
+def named(wanted: str, names: Sequence[str], what: str = "column") -> int:
+    """The position of a name, in any letter case if that leaves no doubt."""
+    found = [at for at, name in enumerate(names) if name == wanted] or [
+        at for at, name in enumerate(names) if name.strip().casefold() == wanted.strip().casefold()
+    ]
+    if len(found) != 1:
+        raise ValueError(f"it has {len(found) or 'no'} {what}s named {wanted!r}; it has {listed(names)}")
+    return found[0]
+
+
+def only(wanted: str | None, candidates: Sequence[str], what: str) -> str:
+    """The candidate that the user named, or else the only one."""
+    if not candidates:
+        raise ValueError(f"it has no {what}")
+    if wanted is not None:
+        return candidates[named(wanted, candidates, what)]
+    if len(candidates) > 1:
+        raise ValueError(f"it has more than one {what} ({listed(candidates)}): choose with --column")
+    return candidates[0]
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most} more" if names[most:] else "")
