@@ -23,7 +23,7 @@ from ..timing import recall
 from .cache import Cache
 from .faiss_peers import filled_index
 from .other_peers import Rabitqlib
-from .rotation import mixed, opq_matrix, padding, principal_axes
+from .rotation import balanced_axes, mixed, opq_matrix, padding
 from .searcher import Setting, partition
 
 TARGET = 0.95
@@ -31,7 +31,7 @@ TARGET = 0.95
 _K = 10
 _ROWS_PER_LIST = 400  # as in a full-sized index, so that padding weighs as it does there
 _ID_BYTES = 8
-_OPQ_ROUNDS = 15
+_OPQ_ROUNDS = 4  # from a parametric start; more add nothing
 _MOST_BITS_PER_DIMENSION = 9  # rabitqlib's most
 
 log = logging.getLogger(__name__)
@@ -128,10 +128,10 @@ class CodeContest:
         residuals = pad.apply(self.data.train - centroids[lists])
         turn = None
         if rotated:
-            turn = opq_matrix(residuals, mixed(principal_axes(residuals)), size, 8, _OPQ_ROUNDS)
+            turn = opq_matrix(residuals, balanced_axes(residuals, size), size, 8, _OPQ_ROUNDS)
             residuals = residuals @ turn.T
         quantizer = faiss.ProductQuantizer(pad.d_out, size, 8)
-        quantizer.cp.niter, quantizer.cp.min_points_per_centroid = 10, 1
+        quantizer.cp.min_points_per_centroid = 1
         quantizer.train(residuals)
         decoded = quantizer.decode(quantizer.compute_codes(residuals))
         rows = centroids[lists] + pad.reverse_transform(decoded if turn is None else decoded @ turn)

@@ -39,7 +39,7 @@ class FaissFamily(Family):
         choices = {
             "l2": {},
             "cosine": {"metric": ["ip", "l2"]},  # they rank unit vectors alike, but not their codes
-            "ip": {"kmeans": ["spherical", "plain"]},
+            "ip": {"kmeans": ["plain", "spherical"]},
         }[self.data.metric]
         compact = ["SQ8", "SQ8_direct"] if self.cache.holds_bytes else ["SQ8"]
         return {**choices, "nlist": self.nlists, "refine": ["SQfp16", "Flat", *compact]}

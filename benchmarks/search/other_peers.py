@@ -20,9 +20,9 @@ class Lorann(Family):
 
     def axes(self) -> dict[str, list[Any]]:
         dims = [dims for dims in (64, 96, 128, 192, 256, 384, 512, 768, 1024) if dims < self.data.d]
-        stores = ["float32", "bfloat16", *["uint8"] * self.cache.holds_bytes]
+        stores = ["uint8"] if self.cache.holds_bytes else ["float32", "bfloat16"]
         ranks = [rank for rank in (16, 32, 64) if rank < self.data.d]
-        return {"rank": ranks, "dims": [*dims, None], "nlist": self.nlists, "store": stores, "bits": [4, 8]}
+        return {"rank": ranks, "dims": [*dims, None], "nlist": self.nlists[::-1], "store": stores}
 
     def starts(self) -> list[Config]:
         dims = None if self.data.d <= 200 else 192  # as its manual advises, roughly
@@ -88,7 +88,7 @@ class Rabitqlib(Family):
         import rabitqlib
 
         metric: Literal["l2", "ip"] = "l2" if self.data.metric == "l2" else "ip"
-        centroids, lists = partition(self.cache, config["nlist"], metric == "ip")
+        centroids, lists = partition(self.cache, config["nlist"], self.data.metric == "cosine")
         index = rabitqlib.IvfIndex(
             self.data.d,
             len(centroids),
@@ -153,7 +153,7 @@ class Scann(Family):
             training_sample_size=64 * nlist,
             min_partition_size=1,
             training_iterations=8,
-            spherical=metric != "l2",
+            spherical=metric == "cosine",
             quantize_centroids=True,
             **({"soar_lambda": 1.5, "overretrieve_factor": 1.5} if config["soar"] else {}),
         )

@@ -4,6 +4,7 @@ from typing import Any
 
 import faiss
 import numpy as np
+import scipy.linalg
 
 from tash_index.arrays import Array, sample_rows
 
@@ -27,18 +28,36 @@ def mixed(axes: Array) -> Array:
     return turn.astype(np.float32) @ axes
 
 
-def opq_matrix(x: Array, start: Array, subspaces: int, bits: int, rounds: int) -> Array:
-    """FAISS's OPQ, turning the rows of `start`, whose number is a multiple of `subspaces`.
+def balanced_axes(x: Array, subspaces: int) -> Array:
+    """Parametric OPQ: the principal axes, dealt so that the subspaces' products of variances are alike."""
+    axes = principal_axes(x)
+    variances = (x[:_TRAINING_ROWS] @ axes.T).var(0)
+    weights = np.log(variances + 1e-9 * variances.max()).reshape(-1, subspaces)
+    totals, hands = np.zeros(subspaces), np.empty(weights.shape, np.int64)
+    for turn, dealt in enumerate(weights):
+        poorest_first = np.argsort(totals, kind="stable")
+        totals[poorest_first] += dealt
+        hands[turn, poorest_first] = turn * subspaces + np.arange(subspaces)
+    return axes[hands.T.ravel()]
 
-    FAISS itself starts in a random subspace and spends many of its 50 rounds on finding the principal one.
+
+def opq_matrix(x: Array, start: Array, subspaces: int, bits: int, rounds: int) -> Array:
+    """OPQ: turn the rows of `start`, alternating k-means steps with the rotation that best fits the codes.
+
+    This is `faiss.OPQMatrix`, with a start of our choice and a faster SVD.
     """
-    width = len(start)
-    opq, quantizer = faiss.OPQMatrix(width, subspaces), faiss.ProductQuantizer(width, subspaces, bits)
-    quantizer.cp.min_points_per_centroid = 1
-    opq.pq, opq.niter, opq.niter_pq_0, opq.niter_pq = quantizer, rounds, 4, 1
-    faiss.copy_array_to_vector(np.eye(width, dtype=np.float32).ravel(), opq.A)
-    opq.train(sample_rows(x, _TRAINING_ROWS, np.random.default_rng(0)) @ start.T)
-    return faiss.vector_to_array(opq.A).reshape(width, width) @ start
+    sample = sample_rows(x, _TRAINING_ROWS, np.random.default_rng(0)) @ start.T
+    quantizer, turn = (
+        faiss.ProductQuantizer(len(start), subspaces, bits),
+        np.eye(len(start), dtype=np.float32),
+    )
+    quantizer.cp.min_points_per_centroid, quantizer.cp.niter = 1, 4
+    for _ in range(rounds):
+        quantizer.train(turned := sample @ turn.T)
+        quantizer.train_type, quantizer.cp.niter = faiss.ProductQuantizer.Train_hot_start, 1
+        left, _, right = scipy.linalg.svd(quantizer.decode(quantizer.compute_codes(turned)).T @ sample)
+        turn = left @ right
+    return turn @ start
 
 
 def linear_map(matrix: Array) -> Any:

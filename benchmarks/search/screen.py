@@ -8,7 +8,7 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tash_index.arrays import Array
@@ -178,7 +178,8 @@ def _time_both_ways(
     entries: list[tuple[Searcher, Setting]], queries: Array, goal: Goal, rounds: int
 ) -> list[tuple[float, float]]:
     """Each entry's CPU seconds per query in a batch and, if the goal needs it, with one query per call."""
-    calls, few = {}, queries[:200]
+    calls: dict[tuple[int, str], Callable[[], object]] = {}
+    few = queries[:200]
     for place, (searcher, setting) in enumerate(entries):
         calls[place, "batch"] = functools.partial(searcher.batch, queries, goal.k, setting)
         if goal in SINGLE_GOALS:

@@ -37,7 +37,7 @@ class Sweep:
         clock: Callable[[], float] = time.process_time,
     ) -> None:
         self.searcher, self.data, self.k, self.clock = searcher, data, k, clock
-        self.factors = _K_FACTORS[:: 2 if rough else 1] if searcher.has_k_factor else [1]
+        self.factors: list[float] = _K_FACTORS[:: 2 if rough else 1] if searcher.has_k_factor else [1]
         self.resolution = 1.1 if rough else 1.03
         self.points: dict[Setting, Point] = {}
 
