@@ -31,8 +31,12 @@ def held_out_rows(count: int) -> Array:
 
 
 def writable(x: Array) -> Array:
-    """A read-only array would make numba compile a kernel a second time."""
-    return x if x.flags.writeable else x.copy()
+    """A read-only or unaligned array would make numba compile a kernel a second time."""
+    return x if x.flags.behaved else x.copy()
+
+
+class Memory(mmap.mmap):
+    """A mapping with no file behind it."""
 
 
 def is_mapped(array: Array) -> bool:
@@ -40,7 +44,7 @@ def is_mapped(array: Array) -> bool:
     owner: Any = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return isinstance(owner, mmap.mmap)
+    return isinstance(owner, mmap.mmap) and not isinstance(owner, Memory)
 
 
 class Growable:

@@ -10,7 +10,7 @@ import numpy as np
 from .arrays import Array
 
 MAX_D = 16_384
-MAX_NBITS = 16_384
+MAX_NBITS = 8192  # training takes time in its cube, and memory in its square
 MAX_NLIST = 1 << 20
 MAX_ROWS = 1_500_000_000  # rows and padded list positions are int32
 MAX_RESULTS = 1 << 32  # queries times k in one call

@@ -17,6 +17,7 @@ from .layout import store_class
 from .parallel import map_chunks, map_rows
 from .space import Space
 from .storage import Tree, equal_trees
+from .storage.tree import tree_bytes
 from .stores.protocol import Layout, Store
 from .stores.rerank import RerankStore, choose_centre
 from .supervision import Supervision
@@ -93,12 +94,15 @@ class Collection:
         """A copy of what is stored for these live rows."""
         return Encoded(*(None if part is None else part.codes(rows) for part in (self.store, self.vectors)))
 
+    def check_room(self, count: int) -> None:
+        checks.integer(self.ids.rows + count, "ntotal", 0, checks.MAX_ROWS)
+
     def append(self, encoded: Encoded, ids: Array, keys: Any = None) -> None:
         """All of the rows or, on an error, none. The collection may keep the arrays of `encoded`."""
         if not len(ids):
             return
         rows, next_id = self.ids.rows, self.ids.next_id
-        checks.integer(rows + len(ids), "ntotal", 0, checks.MAX_ROWS)
+        self.check_room(len(ids))
         self.filters.clear()
         try:
             self.ids.append(ids, keys)
@@ -206,18 +210,43 @@ class Collection:
             x = map_rows(source, sample_rows(live, _RETRAINING_VALUES // layout.d, rng), CHUNK)
         mapped = space.apply(x) if space.is_identity else map_rows(space.apply, x, CHUNK)
         store = store_class(layout).train(layout, mapped, max(len(x), len(live), expected_rows))
-        # Stored rerank rows are carried over as they are, so retraining never rounds them twice.
-        old = self.vectors if self.store is not None and len(live) else None
-        vectors = None if old is None else old.emptied(space)
-        if vectors is None and layout.rerank:
-            vectors = RerankStore(
-                layout.rerank, space, choose_centre(layout.rerank, sample_rows(x, 4096, rng))
-            )
-        result = replace(self, space=space, store=store, vectors=vectors, ids=self.ids.subset(live))
+        if self.store is not None and len(live):
+            result = self.reencoded(source, space, store)
+        else:  # the rerank store is made now, to suit the data
+            result = replace(self, space=space, store=store, vectors=None, ids=self.ids.subset(live))
+            if kind := layout.rerank:
+                result.vectors = RerankStore(kind, space, choose_centre(kind, sample_rows(x, 4096, rng)))
+            if len(live):
+                result._append_rows(result._encode(len(live), lambda part: source(live[part]), None))
         result.trained_rows = max(len(x), len(live), expected_rows)
+        return result
+
+    def retrained_with(self, encoded: Encoded, ids: Array, keys: Any) -> Self:
+        """As `append` and then `retrained` on the rerank store's vectors, but leaving this one as it is."""
+        assert self.vectors is not None
+        grown = replace(self, ids=self.ids.copy(), vectors=self.vectors.copy())
+        grown.append(encoded._replace(codes=None), ids, keys)
+        return grown.retrained(grown.reconstruct)
+
+    def reencoded(self, source: Source, space: Space, store: Store | None) -> Self:
+        """The live rows in `space` and in the empty `store`. Rerank rows are never rounded a second time."""
+        live, old = self.ids.live_rows(), self.vectors
+        result = replace(self, space=space, store=store, vectors=None)
+        # A mapped store may be larger than memory, so it stays where it is, removed rows and all.
+        shared = old is not None and space is self.space and (old.is_mapped or not self.ids.removed)
+        if old is not None and not shared:
+            result.vectors = old.emptied(space)
+        result.ids = self.ids.copy() if shared and len(live) else self.ids.subset(live)
         if len(live):
             kept = None if old is None else lambda part: old.codes(live[part])
-            result._append_rows(result._encode(len(live), lambda part: source(live[part]), kept))
+            encoded = result._encode(len(live), lambda part: source(live[part]), kept)
+            if result.ids.removed and store is not None and encoded.codes is not None:
+                store.append(encoded.codes[np.cumsum(self.ids.live) - 1])  # any code will do for a tombstone
+                store.remove(np.flatnonzero(~self.ids.live))
+            else:
+                result._append_rows(encoded)
+        if old is not None and shared:
+            result.vectors = old.copy() if len(live) else old.emptied()
         return result
 
     def model(self) -> Tree:
@@ -246,7 +275,8 @@ class Collection:
 
     @classmethod
     def restore(cls, tree: Tree, layout: Layout) -> Self:
-        model, ids = tree["model"], IdTable.restore(tree["ids"])
+        # Every row takes a byte somewhere, so a small file cannot ask for much memory.
+        model, ids = tree["model"], IdTable.restore(tree["ids"], min(tree_bytes(tree), checks.MAX_ROWS))
         space = Space.restore(model["space"], layout.metric, layout.d)
         store = vectors = None
         if model["store"]:

@@ -83,7 +83,7 @@ class IdTable:
 
     def ids_of(self, rows: Array) -> Array:
         """int64 ids, in the shape of `rows`. Row -1 gives -1."""
-        if self._ids is None:
+        if self._ids is None or not self.rows:
             return rows
         return np.where(rows < 0, rows, self._ids.values[rows])
 
@@ -119,6 +119,15 @@ class IdTable:
             if size <= len(out):
                 return out[:size]
 
+    def copy(self) -> Self:
+        """Shares the ids and keys so far, which never change."""
+        table = type(self)()
+        table.rows, table.removed, table.next_id = self.rows, self.removed, self.next_id
+        table.keys = self.keys.copy()
+        table._ids = None if self._ids is None else Growable(self._ids.values)
+        table._live = None if self._live is None else Growable(self._live.values.copy())
+        return table
+
     def subset(self, rows: Array) -> Self:
         """A table of just these live rows, renumbered from 0."""
         table = type(self)()
@@ -140,9 +149,9 @@ class IdTable:
         return tree
 
     @classmethod
-    def restore(cls, tree: Tree) -> Self:
+    def restore(cls, tree: Tree, most_rows: int) -> Self:
         table = cls()
-        table.rows = checks.integer(tree["rows"], "the number of rows", 0, checks.MAX_ROWS)
+        table.rows = checks.integer(tree["rows"], "the number of rows", 0, most_rows)
         table.keys, greatest = Keys.restore(tree["keys"], table.rows), table.rows - 1
         if "ids" in tree:
             ids = array_field(
@@ -152,7 +161,7 @@ class IdTable:
         table.next_id = checks.integer(tree["next_id"], "the next id", greatest + 1, _INT64.max + 1)
         if "removed" in tree:
             removed = array_field(tree, "removed", np.int64, None)
-            if not (np.diff(removed, prepend=-1, append=table.rows) > 0).all():
+            if not (np.append(-1, removed) < np.append(removed, table.rows)).all():
                 raise ValueError("the removed rows are not distinct rows of the index")
             table.prepare_removal()
             table.remove(removed)

@@ -4,8 +4,8 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import faiss
@@ -14,6 +14,7 @@ import threadpoolctl
 
 from . import progress
 from .arrays import Array, aligned_zeros
+from .interrupts import Uninterrupted
 
 Result = TypeVar("Result")
 
@@ -60,10 +61,11 @@ def map_chunks(
     count = -(-total // chunk)
     results: list[Any] = [None] * count
     waiting = list(reversed(range(count)))
+    errors: list[BaseException] = []
 
     def drain(advance: Callable[[int], object]) -> None:
-        was_busy, _local.busy = getattr(_local, "busy", False), True
         try:
+            _local.busy = True
             while True:
                 try:
                     number = waiting.pop()
@@ -72,21 +74,33 @@ def map_chunks(
                 part = slice(number * chunk, min(total, (number + 1) * chunk))
                 results[number] = work(part)
                 advance(part.stop - part.start)
-        finally:
+        except BaseException as error:
             waiting.clear()
-            _local.busy = was_busy
+            errors.append(error)
 
+    def help_out(advance: Callable[[int], object], working: Any) -> None:
+        with working:
+            drain(advance)
+
+    # A helper holds its lock while it works, so one that has yet to wake up is not waited for.
+    helpers = [threading.Lock() for _ in range(min(thread_count(), count) - 1)]
+    was_busy = getattr(_local, "busy", False)
     with progress.bar(label, total) as advance:
-        helpers = []
         try:
-            for _ in range(min(thread_count(), count) - 1):
-                helpers.append(_shared.pool.submit(drain, advance))
+            # No thread can be had while the interpreter exits or past a process limit; the caller carries on.
+            with Uninterrupted(), suppress(RuntimeError):
+                for working in helpers:
+                    _shared.pool.submit(help_out, advance, working)
             drain(advance)
         finally:
+            _local.busy = was_busy
             waiting.clear()
-            wait(helpers)
-        for helper in helpers:
-            helper.result()
+            with Uninterrupted():
+                for working in helpers:
+                    with working:
+                        pass
+    if errors:
+        raise errors.pop(0)
     return results
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .collection import Collection
 
@@ -12,7 +13,8 @@ def as_table(collection: Collection) -> Any:
     rows = table.live_rows()
     columns = {"id": pa.array(table.ids_of(rows))}
     if table.keys:
-        columns["key"] = table.keys.take(rows)
+        keys = table.keys.take(rows)
+        columns["key"] = pc.if_else(pc.equal(keys, ""), None, keys)
     if collection.store is not None:
         bits = collection.store.codes(rows)[:, : layout.nbits // 8].copy()
         columns["code"] = pa.Array.from_buffers(

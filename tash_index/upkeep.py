@@ -1,6 +1,7 @@
 """What an index does for itself as it changes: training, retraining, compacting, and warning of decay."""
 
 import warnings
+from typing import NamedTuple
 
 from .collection import Collection, Encoded
 
@@ -20,23 +21,26 @@ class DecayWarning(UserWarning):
     """The index has outgrown or drifted from its training, and cannot or may not retrain itself."""
 
 
-class Upkeep:
-    """Watches the rows added under one trained model."""
+class Upkeep(NamedTuple):
+    """What has been seen of the rows added under one trained model."""
 
-    def __init__(self) -> None:
-        self.drifted_rows = 0
-        self._window_rows, self._window_misfit = 0, 0.0
-        self._warned = False
+    drifted_rows: int = 0
+    window_rows: int = 0
+    window_misfit: float = 0.0
+    warned: bool = False
 
-    def observe(self, collection: Collection, encoded: Encoded) -> None:
+    def after(self, collection: Collection, encoded: Encoded) -> "Upkeep":
+        """With these rows seen too."""
         codes = encoded.codes
         if collection.store is None or codes is None or not len(codes):
-            return
-        self._window_rows += len(codes)
-        self._window_misfit += len(codes) * collection.store.misfit(codes[:: len(codes) // _WINDOW + 1])
-        if self._window_rows >= _WINDOW:
-            self.drifted_rows += self._window_rows * (self._window_misfit > _MISFIT * self._window_rows)
-            self._window_rows, self._window_misfit = 0, 0.0
+            return self
+        rows = self.window_rows + len(codes)
+        misfit = self.window_misfit + len(codes) * collection.store.misfit(
+            codes[:: len(codes) // _WINDOW + 1]
+        )
+        if rows < _WINDOW:
+            return Upkeep(self.drifted_rows, rows, misfit, self.warned)
+        return Upkeep(self.drifted_rows + rows * bool(misfit > _MISFIT * rows), warned=self.warned)
 
     def _drifted(self, ntotal: int) -> bool:
         return self.drifted_rows > _DRIFTED_SHARE * ntotal
@@ -51,11 +55,11 @@ class Upkeep:
             return False
         return ntotal >= _GROWTH_TO_RETRAIN * collection.trained_rows or self._drifted(ntotal)
 
-    def warn_of_decay(self, collection: Collection, ntotal: int) -> None:
-        """Once per model."""
+    def warned_of_decay(self, collection: Collection, ntotal: int) -> "Upkeep":
+        """Warns if there is cause, once per model."""
         trained = collection.trained_rows
-        if self._warned or collection.store is None:
-            return
+        if self.warned or collection.store is None:
+            return self
         if self._drifted(ntotal):
             cause = f"{self.drifted_rows:,} vectors lie far from the data that this index was trained on"
         elif ntotal > _GROWTH_TO_WARN * trained and (
@@ -63,10 +67,10 @@ class Upkeep:
         ):
             cause = f"this index was trained on {trained:,} vectors and has grown to {ntotal:,}"
         else:
-            return
-        self._warned = True
+            return self
         cure = "retrain()" if collection.vectors is not None else "retrain(vectors=...)"
         warnings.warn(f"{cause}, which costs recall or speed: call {cure}", DecayWarning, stacklevel=5)
+        return self._replace(warned=True)
 
 
 def wants_compacting(collection: Collection) -> bool:

@@ -1,30 +1,79 @@
-"""The decorators that compile every kernel."""
+"""The decorators that compile every kernel, and the cache that keeps the machine code."""
 
-import contextlib
+import pickle
+import secrets
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import xxhash
-from numba.core.caching import FunctionCache
+from numba.core import caching, serialize
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+COMPILING = global_compiler_lock
+KERNELS: list[Any] = []  # every entry point imported so far
 
 _SOURCES = xxhash.xxh3_64_hexdigest(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 )
+_DIGEST_BYTES = 8
 
 
-class _KernelCache(FunctionCache):
-    """numba's own cache misses edits to callees in other files, and a change of bounds checking."""
+def cache_folders() -> list[Path]:
+    """numba's usual places, best first. All are read, and the first that can be is written."""
+    places = [caching.InTreeCacheLocator, caching.UserWideCacheLocator]
+    if numba.config.CACHE_DIR:
+        places = [caching.UserProvidedCacheLocator]
+    return [Path(place(cache_folders, __file__).get_cache_path()) for place in places]
 
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return (*super()._index_key(sig, codegen), _SOURCES, numba.config.BOUNDSCHECK)
 
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):  # a full disk must not fail a search
-            super().save_overload(sig, data)
+class _KernelCache(caching.NullCache):
+    """One checksummed file per compilation, named after all that shapes the code.
+
+    numba's own cache misses edits to callees in other files and a change of bounds checking, ignores
+    a folder that it cannot write, and lets processes that compile at once swap each other's entries.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self._stem = f"{function.__module__}.{function.__qualname__}"
+
+    def _name(self, signature: Any, codegen: Any) -> str:
+        versions = sys.implementation.cache_tag, numba.__version__
+        key = signature, codegen.magic_tuple(), versions, bool(numba.config.BOUNDSCHECK)
+        return f"{self._stem}-{_SOURCES}-{xxhash.xxh3_128_hexdigest(repr(key).encode())}.kernel"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        for folder in cache_folders():
+            with suppress(OSError):
+                saved = (folder / self._name(signature, context.codegen())).read_bytes()
+                if saved[:_DIGEST_BYTES] == xxhash.xxh3_64_digest(saved[_DIGEST_BYTES:]):
+                    return CompileResult._rebuild(context, *pickle.loads(saved[_DIGEST_BYTES:]))
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if compiled.library.has_dynamic_globals:  # addresses that hold in this process only
+            return
+        saved = serialize.dumps(compiled._reduce())
+        for folder in cache_folders():
+            temporary = folder / f"{self._stem}-{_SOURCES}-{secrets.token_hex(8)}.tmp"
+            with suppress(OSError):  # a read-only or full disk must not fail a search
+                folder.mkdir(parents=True, exist_ok=True)
+                try:
+                    temporary.write_bytes(xxhash.xxh3_64_digest(saved) + saved)
+                    temporary.replace(folder / self._name(signature, compiled.codegen))
+                finally:
+                    temporary.unlink(missing_ok=True)
+                for stale in folder.glob(f"{self._stem}-*"):
+                    if _SOURCES not in stale.name:
+                        stale.unlink(missing_ok=True)
+                return
 
 
 def _compile(function: Function, **options: bool) -> Any:
@@ -34,8 +83,8 @@ def _compile(function: Function, **options: bool) -> Any:
 def kernel(function: Function) -> Function:
     """An entry point: serial, free of the GIL, compiled on first use and cached where possible."""
     dispatcher = _compile(function, nogil=True, _nrt=True)
-    with contextlib.suppress(RuntimeError):  # raised when no cache folder is writable
-        dispatcher._cache = _KernelCache(function)
+    dispatcher._cache = _KernelCache(function)
+    KERNELS.append(dispatcher)
     return cast(Function, dispatcher)
 
 

@@ -1,8 +1,10 @@
 """Trees of named arrays in a checksummed Arrow file. Knows nothing of indexes."""
 
-from .arrow_file import FORMAT_VERSION, BadFileError, File, read_tree, write_tree
 from .atomic import replacing
+from .format import FORMAT_VERSION, File
+from .reader import BadFileError, read_tree
 from .tree import Stream, Tree, array_field, equal_trees
+from .writer import write_tree
 
 __all__ = [
     "FORMAT_VERSION",

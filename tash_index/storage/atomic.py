@@ -1,15 +1,20 @@
 """Replacing a file so that a crash at any moment leaves the old one or the new one, whole."""
 
+import errno
 import fcntl
 import os
 import secrets
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import xxhash
+
+_PREFIX = ".tash-"
+_STALE_SECONDS = 24 * 3600
 
 
 @contextmanager
@@ -20,7 +25,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
     if target.exists() and not target.is_file():
         raise OSError(f"cannot write {path}: it is not a regular file")
-    stem = f".tash-{xxhash.xxh3_64_hexdigest(os.fsencode(target.name))}-"
+    stem = f"{_PREFIX}{xxhash.xxh3_64_hexdigest(os.fsencode(target.name))}-"
     _remove_abandoned(target.parent, stem)
     with _locked_temporary(target.parent, stem) as (temporary, file):
         with suppress(FileNotFoundError):
@@ -29,11 +34,20 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         file.flush()
         os.fsync(file.fileno())
         temporary.replace(target)
-    folder = os.open(target.parent, os.O_RDONLY)
+    _sync_folder(target.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a renaming durable, unless the folder cannot be read or its file system has no such call."""
     try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise
 
 
 @contextmanager
@@ -43,7 +57,8 @@ def _locked_temporary(folder: Path, stem: str) -> Iterator[tuple[Path, BinaryIO]
         temporary = folder / f"{stem}{secrets.token_hex(8)}.tmp"
         try:
             with temporary.open("xb") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+                with suppress(OSError):  # where there are no locks, nobody can sweep either
+                    fcntl.flock(file, fcntl.LOCK_EX)
                 if temporary.exists():  # another writer may have swept it away before the lock
                     yield temporary, file
                     return
@@ -52,7 +67,9 @@ def _locked_temporary(folder: Path, stem: str) -> Iterator[tuple[Path, BinaryIO]
 
 
 def _remove_abandoned(folder: Path, stem: str) -> None:
-    for leftover in folder.glob(f"{stem}*.tmp"):
+    """What dead writers left. Other targets' files must be old too: their lock may be on another host."""
+    for leftover in folder.glob(f"{_PREFIX}*-*.tmp"):
         with suppress(OSError), leftover.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            leftover.unlink()
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            if leftover.name.startswith(stem) or leftover.stat().st_mtime < time.time() - _STALE_SECONDS:
+                leftover.unlink()

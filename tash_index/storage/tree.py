@@ -66,6 +66,6 @@ def array_field(tree: Tree, name: str, dtype: DTypeLike, *shape: int | None) -> 
         raise ValueError(f"{name} is not a {len(shape)}-dimensional {np.dtype(dtype)} array")
     if any(wanted not in (None, length) for wanted, length in zip(shape, value.shape, strict=True)):
         raise ValueError(f"{name} has shape {value.shape}, not {shape}")
-    if value.dtype.kind == "f" and not np.isfinite(value).all():
+    if value.dtype.kind == "f" and not np.isfinite([value.min(initial=0), value.max(initial=0)]).all():
         raise ValueError(f"{name} holds NaN or infinity")
     return value

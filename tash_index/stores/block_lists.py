@@ -76,9 +76,9 @@ class BlockLists:
         full = np.flatnonzero(needed > old.table[:, ROOM])
         grown = _blocks_for(needed[full] + needed[full] // 4 + 1)
         if self._end + grown.sum() < len(old.blocks):
-            self._move(old, full, self._end + _starts(grown), grown)
-            self._owners[self._end : self._end + grown.sum()] = np.repeat(full, grown)
-            self._end += int(grown.sum())
+            first, self._end = self._end, self._end + int(grown.sum())  # spent even if the move fails
+            self._owners[first : self._end] = np.repeat(full, grown)
+            self._move(old, full, first + _starts(grown), grown)
             return
         # A first or large batch fits exactly. Slack keeps a trickle of rows from repacking often.
         trickle = needed.sum() < 1.5 * self.count
@@ -96,9 +96,11 @@ class BlockLists:
         for at in range(0, len(sources), _BLOCKS_PER_COPY):
             source, target = sources[at : at + _BLOCKS_PER_COPY], targets[at : at + _BLOCKS_PER_COPY]
             into.blocks[target], into.rows[target] = old.blocks[source], old.rows[source]
-        if self._positions is not None:
-            kernels.locate(into, targets, self._positions.values)
+        known, self._positions = self._positions, None
         into.table[chosen, START], into.table[chosen, ROOM] = starts, reserved * BLOCK
+        if known is not None:
+            kernels.locate(into, targets, known.values)
+            self._positions = known
 
     def _filled_blocks(self) -> Array:
         return _runs(self.lists.table[:, START], _blocks_for(self.lists.table[:, USED]))

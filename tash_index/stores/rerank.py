@@ -61,6 +61,12 @@ class RerankStore:
     def emptied(self, space: Space | None = None) -> Self:
         return type(self)(self.kind, space or self.space, self.centre)
 
+    def copy(self) -> Self:
+        """Shares the rows so far, which never change."""
+        other = self.emptied()
+        other._base, other._tail = self._base, Growable(self._tail.values)
+        return other
+
     def encode(self, x: Array) -> Array:
         """uint8 (n, row_bytes)."""
         rows, end = np.empty((len(x), self.row_bytes), np.uint8), self._values_end

@@ -1,0 +1,1 @@
+"""The parts of `TASHIndex`, one per job. They check input, take locks, and delegate."""

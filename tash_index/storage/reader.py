@@ -1,0 +1,149 @@
+"""Verifying a file and viewing its arrays. `contents.json` says where they lie, so Arrow parses nothing."""
+
+import json
+import mmap as mmap_module
+import os
+import stat
+import sys
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from math import prod
+from mmap import MADV_DONTNEED, MAP_PRIVATE, PAGESIZE
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+import xxhash
+
+from ..arrays import Array, Memory
+from ..parallel import map_chunks
+from .format import (
+    ALIGNMENT,
+    CONTENTS,
+    FORMAT_VERSION,
+    MAGIC,
+    MARK,
+    SECTION,
+    TRAILER,
+    File,
+    checksum,
+    is_path,
+)
+from .tree import Tree, graft
+
+Restored = TypeVar("Restored")
+Region = mmap_module.mmap
+
+_SECTIONS_PER_TASK = 8
+_READ_BYTES = 1 << 26  # large enough that the allocator returns each chunk to the system
+_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # Python names MAP_NORESERVE only from 3.13
+_DTYPES = {"bool", "float16", "float32", "float64"} | {
+    f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
+}
+_REJECTIONS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+
+class BadFileError(ValueError):
+    """The file is damaged, is not one of ours, or has a newer format."""
+
+
+def _verify(region: Region, descriptor: int | None = None) -> Region:
+    """Check every byte of `region`, first reading it section by section if a file descriptor is given."""
+    data, body = memoryview(region), len(region) - TRAILER.size
+
+    def fetch(start: int, stop: int) -> memoryview:
+        part = data[start:stop]
+        if descriptor is not None and os.preadv(descriptor, [part], start) != len(part):
+            raise ValueError("it shrank while it was being read")
+        return part
+
+    if fetch(0, len(MAGIC)) != MAGIC:
+        raise ValueError("it is not an Arrow file, or its start is damaged")
+    mark, version, expected, footer_length, magic = TRAILER.unpack(fetch(body, len(data)))
+    if (mark, magic) != (MARK, MAGIC):
+        raise ValueError("it is truncated or damaged, or tash_index did not write it")
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"it is damaged or has format version {version}; this release reads version {FORMAT_VERSION}, "
+            "and a newer format needs a newer tash_index"
+        )
+
+    def digests(span: slice) -> bytes:
+        starts = range(span.start, span.stop, SECTION)
+        return b"".join(xxhash.xxh3_64_digest(fetch(at, min(at + SECTION, body))) for at in starts)
+
+    found = b"".join(map_chunks(digests, body, SECTION * _SECTIONS_PER_TASK, "Verifying"))
+    if checksum(found, version, footer_length) != expected:
+        raise ValueError("it is damaged: the checksum does not match")
+    return region
+
+
+def _memory(size: int) -> Region:
+    if size < len(MAGIC) + CONTENTS.size + TRAILER.size:
+        raise ValueError(f"it is truncated: it has only {size} bytes")
+    region = Memory(-1, size, MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # Linux only; as NumPy does for large arrays
+        region.madvise(mmap_module.MADV_HUGEPAGE)
+    return region
+
+
+def _read_stream(file: BinaryIO) -> Region:
+    """Chunks are dropped as they are copied, so the file is never in memory twice."""
+    chunks = list(iter(lambda: file.read(_READ_BYTES), b""))
+    region = _memory(sum(map(len, chunks)))
+    chunks.reverse()
+    while chunks:
+        region.write(chunks.pop())
+    return _verify(region)
+
+
+def _read_path(path: Any, mmap: bool) -> Region:
+    with Path(path).open("rb") as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            return _read_stream(file)
+        if mmap and status.st_size >= PAGESIZE:
+            # Private and writable, so changes copy single pages; unreserved, so it may exceed memory.
+            return _verify(Region(file.fileno(), status.st_size, MAP_PRIVATE | _NORESERVE))
+        return _verify(_memory(status.st_size), file.fileno())
+
+
+def _view(region: Region, dtype: str, shape: list[int], offset: int) -> Array:
+    """A writable view whose pages go back to the system with it, although the region outlives it."""
+    array = np.frombuffer(region, dtype, prod(shape), offset)
+    first, end = offset + -offset % PAGESIZE, (offset + array.nbytes) // PAGESIZE * PAGESIZE
+    if first < end:
+        weakref.finalize(array, region.madvise, MADV_DONTNEED, first, end - first).atexit = False
+    return array.reshape(shape)
+
+
+def _tree(region: Region, kind: str) -> Tree:
+    start, length = CONTENTS.unpack_from(region, len(region) - TRAILER.size - CONTENTS.size)
+    contents, end = json.loads(region[start : start + length]), 0
+    if contents["kind"] != kind:
+        raise ValueError(f"it holds a saved {contents['kind']}, not a saved {kind}")
+    for entry in contents["arrays"]:
+        name, dtype, shape, offset = (entry[field] for field in ("name", "dtype", "shape", "offset"))
+        if dtype not in _DTYPES or len(shape) > 8 or not all(type(n) is int and n >= 0 for n in shape):
+            raise ValueError(f"{name} has an impossible type or shape")
+        # Arrays must not overlap, or a change to one could undo the checks on another.
+        size = prod(shape) * np.dtype(dtype).itemsize
+        if offset % ALIGNMENT or not end <= offset <= start - size:
+            raise ValueError(f"the data of {name} is out of place")
+        graft(contents["tree"], name, _view(region, dtype, shape, offset))
+        end = offset + size
+    return contents["tree"]
+
+
+def read_tree(file: File, kind: str, restore: Callable[[Tree], Restored], mmap: bool = False) -> Restored:
+    """Verify the file and pass its tree to `restore`. Whatever `restore` rejects is a `BadFileError`."""
+    source: Any = file
+    named = is_path(file, "read")
+    if mmap and not named:
+        raise ValueError("mmap=True needs a path, not a file object")
+    try:
+        return restore(_tree(_read_path(source, mmap) if named else _read_stream(source), kind))
+    except _REJECTIONS as error:
+        cause = f"it lacks the field {error}" if isinstance(error, KeyError) else error
+        raise BadFileError(f"cannot read {os.fspath(source) if named else 'the file'}: {cause}") from error
