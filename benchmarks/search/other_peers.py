@@ -140,7 +140,8 @@ class Scann(Family):
         return {"soar": soar, "width": [2, 3, 4], "nlist": self.nlists, "store": ["int8", "float32"]}
 
     def starts(self) -> list[Config]:
-        return [{"soar": False, "width": 2 if self.data.d < 512 else 4, "nlist": self.nlist, "store": "int8"}]
+        store = "int8" if self.data.metric == "cosine" else "float32"  # int8 caps recall where norms vary
+        return [{"soar": False, "width": 2 if self.data.d < 512 else 4, "nlist": self.nlist, "store": store}]
 
     def build(self, config: Config, path: Path) -> None:
         from scann import scann_ops_pybind
