@@ -34,7 +34,7 @@ class TASH:
     rounds: passes over the A, D, P and Q steps.
     rotations: ITQ iterations on the starting frame. None takes fewer for longer codes; 0 leaves it random.
     learn_dictionary, learn_transform: False keeps D, or P, at its start.
-    steps: solver steps per vector. Each costs 4·dim·nbits operations.
+    steps: solver steps per vector. Each costs 4·dim·nbits operations. None takes 2, or 3 above 128 bits.
     max_rows: `fit` samples this many rows; None uses all.
 
     `fit` sets `projection_` (P), `dictionary_` (D), `anchor_` (Q), `mean_`, `scale_`, `dim_`, `lam_`,
@@ -50,7 +50,7 @@ class TASH:
     rotations: int | None = None
     learn_dictionary: bool = True
     learn_transform: bool = True
-    steps: int = 2
+    steps: int | None = None
     max_rows: int | None = 20_000
     seed: int = 0
 
@@ -131,7 +131,7 @@ class TASH:
             "rotations": optional(checks.integer, "rotations", 0, MAX_STEPS),
             "learn_dictionary": bool(self.learn_dictionary),
             "learn_transform": bool(self.learn_transform),
-            "steps": checks.integer(self.steps, "steps", 0, MAX_STEPS),
+            "steps": optional(checks.integer, "steps", 0, MAX_STEPS),
             "max_rows": optional(checks.integer, "max_rows", 1, checks.MAX_ROWS),
             "seed": checks.integer(self.seed, "seed", 0),
         }
@@ -173,7 +173,8 @@ def _learn(settings: TASH, x: Array) -> Tree:
     frame = tash_start.starting_frame(rotated[:, :dim], nbits, settings.rotations, rng)
 
     training, objective = Training(rotated, energies, frame, lam, settings.beta), []
-    steps = max(settings.steps // 3, _LEAST_TRAINING_STEPS)  # each round goes on from the last
+    encoding_steps = (2 if nbits <= 128 else 3) if settings.steps is None else settings.steps
+    steps = max(encoding_steps // 3, _LEAST_TRAINING_STEPS)  # each round goes on from the last
     for _ in progress.rounds("Training TASH", settings.rounds):
         training.update_codes(steps)
         if settings.learn_dictionary:
@@ -187,7 +188,7 @@ def _learn(settings: TASH, x: Array) -> Tree:
     model = {name: matrix.astype(np.float32, order="C") for name, matrix in matrices.items()}
     model |= {"mean": mean, "gain": gain, "start": start}
     return {
-        "model": model | {"scale": scale, "lam": lam, "penalty": training.penalty, "steps": settings.steps},
+        "model": model | {"scale": scale, "lam": lam, "penalty": training.penalty, "steps": encoding_steps},
         "anchor": (training.anchor @ axes.T).astype(np.float32),
         "objective": np.array(objective, np.float64),
     }
