@@ -12,7 +12,7 @@ def merge_nearest(products: Array, offsets: Array, first_row: int, scores: Array
     """Merge `products + offsets`, whose columns are rows from `first_row` on, into unordered results."""
     depth = scores.shape[1]
     values = np.empty(depth + products.shape[1] + SLACK, np.float32)
-    labels = np.empty(len(values), np.int32)
+    labels = np.empty(len(values), np.int64)
     for i in range(len(products)):
         worst, count = np.float32(-np.inf), depth
         for j in range(depth):
@@ -22,5 +22,5 @@ def merge_nearest(products: Array, offsets: Array, first_row: int, scores: Array
                 values[count], labels[count] = products[i, j] + offsets[j], first_row + j
                 count += 1
         if count > depth:
-            for j in range(cut(values, labels, count, depth)):
+            for j in range(cut(values, labels, count, depth)[0]):
                 scores[i, j], rows[i, j] = values[j], labels[j]

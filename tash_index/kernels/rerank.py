@@ -133,7 +133,7 @@ def rerank(
     d, count = queries.shape[1], candidates.shape[1]
     shift, weights = np.zeros(padded(d), np.float32), np.zeros(padded(d), np.float32)
     query = _Query(shift, weights, np.zeros(_FLOAT_LANES, np.uint8))
-    values, labels = np.empty(count + SLACK, np.float32), np.empty(count, np.int32)
+    values, labels = np.empty(count + SLACK, np.float32), np.empty(count, np.int64)
     for i in range(min(count, _PREFETCH_BYTES // vectors.base.shape[1] + 1)):
         _prefetch_row(vectors, candidates[0, i])
     for i in range(len(queries)):
@@ -144,7 +144,7 @@ def rerank(
         _score_rows(vectors, mine, upcoming, query, np.float64(lengths[i]) if len(lengths) else 0.0, values)
         for j in range(count):
             labels[j] = mine[j]
-        found = cut(values, labels, count, rows.shape[1])
+        found = cut(values, labels, count, rows.shape[1])[0]
         sort(values, labels, found)
         report(values, labels, found, scores[i], rows[i])
 

@@ -59,7 +59,7 @@ def route(x: Array, routes: Routes, count: int, lists: Array, products: Array) -
     sums = np.empty((group, len(routes.panels) * PANEL), np.int32)
     units = np.empty(group, np.float32)
     scores = np.empty(width + SLACK, np.float32)
-    labels = np.empty(width, np.int32)
+    labels = np.empty(width, np.int64)
     minima = np.empty(3 * count + 2 * SLACK, np.float32)
     for first in range(0, len(x), GROUP):
         rows = min(GROUP, len(x) - first)
@@ -70,7 +70,7 @@ def route(x: Array, routes: Routes, count: int, lists: Array, products: Array) -
             _score(routes, sums[i], units[i], scores)
             found = smallest(scores, width, count, labels, minima)
             for j in range(count):
-                chosen = labels[j] if j < found else np.int32(j)
+                chosen = labels[j] if j < found else j
                 product = np.float32(0)
                 for plane in range(planes):
                     product += routes.gains[plane, chosen] * np.float32(sums[i, plane * width + chosen])

@@ -1,11 +1,9 @@
-"""Searching the probed lists: tables, scan, selection and, if no rerank follows, exact estimates.
+"""Searching the probed lists of a batch of queries.
 
-A row with scale s, bias γ and code b in list l scores
-
-    base[l] + s · ((tilt[l] + curve · s) · γ + weights·b)
-
-where `weights` is the query times the model's columns, times -2 for L2 and -1 for inner product.
-`encoder/binary_model.py` explains the terms.
+Each query first scans its most promising lists, which gives it a shortlist and a score to beat. The
+other lists are then scanned one at a time for all the queries that probe them, so each is fetched from
+memory once. A batch too small to share lists scans everything in the first step. Ties go to the lower
+list and slot, so the result is the same either way.
 """
 
 from typing import NamedTuple
@@ -13,35 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from .blocks import BIAS_UNIT, BLOCK, LIVE, SCALE_SHIFT, SIDE_BYTES, START, USED, Lists, lane_of
+from .blocks import BIAS_UNIT, BLOCK, LIVE, START, USED, Lists
 from .compiler import inline, kernel, subroutine
+from .estimates import BASE, BLOCK_NUMBER, CURVE, MASK, PROBE, TILT, estimate_blocks, estimate_exactly
 from .matmul import PANEL, multiply
 from .norms import dot
 from .route import GROUP, length_of, padded, quantize
-from .select import INFINITY, SLACK, cut, report, smallest, sort
+from .select import LARGEST, SLACK, cut, cutoff, report, smallest, sort
 from .tables import CHUNK_BITS, CHUNK_BYTES, MOST_LEVELS, PASS_CHUNKS, Tables, build_tables
-from .vector import (
-    CACHE_LINE,
-    REGISTER_BYTES,
-    Vec,
-    convert,
-    fold,
-    join,
-    load,
-    lookup,
-    multiply_add,
-    prefetch,
-    reinterpret,
-    splat,
-    store,
-    sum_lanes,
-    where,
-)
+from .vector import CACHE_LINE, aligned, at_most, load, lowest_bit, prefetch
 
-_WORDS = REGISTER_BYTES // 2
-_SIDE = 2 * BLOCK
 _PREFETCH_BYTES = 3072
-_BLOCK, _PROBE, _MASK = range(3)  # columns of `visits`
+_MOST_AHEAD = 64  # visits
+_SHARING = 2  # queries per list from which scanning list by list pays
+_LOW_WORD = 0xFFFFFFFF  # a label is the probe above the position
 
 
 class Model(NamedTuple):
@@ -61,206 +44,252 @@ class Allowed(NamedTuple):
     blocks: Array  # int32 (entries, 2): a block, and a bit for each allowed slot
 
 
-@inline
-def _four_lookups(blocks: Array, at: int, tables: Array, table_at: int) -> Vec:
-    first, second = load(blocks, at, REGISTER_BYTES), load(blocks, at + REGISTER_BYTES, REGISTER_BYTES)
-    total = lookup(load(tables, table_at, REGISTER_BYTES), first & 15)
-    total += lookup(load(tables, table_at + CHUNK_BYTES, REGISTER_BYTES), first >> 4)
-    total += lookup(load(tables, table_at + REGISTER_BYTES, REGISTER_BYTES), second & 15)
-    return total + lookup(load(tables, table_at + REGISTER_BYTES + CHUNK_BYTES, REGISTER_BYTES), second >> 4)
+class _Shortlists(NamedTuple):
+    """Each query's best rows so far. They pile up, and are cut back to `size` when there is no room."""
+
+    values: Array  # float32 (queries, room + SLACK)
+    labels: Array  # int64 (queries, room)
+    counts: Array
+    limits: Array  # the score to beat
+    size: int
 
 
 @inline
-def _entry_sums(blocks: Array, block_at: int, ahead_at: int, tables: Tables, number: int) -> Vec:
-    """One pass over one block: 16 sums of table entries. Prefetches the same part of a later block."""
-    both, odd = splat(np.uint16(0), _WORDS), splat(np.uint16(0), _WORDS)
-    chunk, end, base = tables.passes[number, 0], tables.passes[number, 1], tables.passes[number, 2]
-    while chunk < end:
-        prefetch(blocks, ahead_at + chunk)
-        prefetch(blocks, ahead_at + chunk + CACHE_LINE)
-        for part in range(0, CHUNK_BYTES, 2 * REGISTER_BYTES):
-            total = _four_lookups(blocks, block_at + chunk + part, tables.rounded, base + 2 * chunk + part)
-            # Words add both of their bytes at once; the odd bytes' share is taken out at the end.
-            both += reinterpret(total, np.uint16)
-            odd += reinterpret(total, np.uint16) >> 8
-        chunk += CHUNK_BYTES
-    odd_sums = fold(odd, 8)
-    return convert(join(fold(both, 8) - (odd_sums << 8), odd_sums), np.float32)
+def _blocks_in(table: Array, number: int) -> int:
+    return (table[number, USED] + BLOCK - 1) // BLOCK
 
 
 @inline
-def _estimates(blocks: Array, side_at: int, products: Vec, terms: Array, probe: int, curve: float) -> Vec:
-    stored = reinterpret(load(blocks, side_at, _SIDE), np.uint16) ^ 0xFFFF
-    scales = reinterpret(convert(stored, np.uint32) << SCALE_SHIFT, np.float32)
-    biases = convert(reinterpret(load(blocks, side_at + _SIDE, _SIDE), np.int16), np.float32)
-    slopes = multiply_add(splat(terms[probe, 1], BLOCK), scales, curve)
-    return multiply_add(splat(terms[probe, 0], BLOCK), scales, multiply_add(products, slopes, biases))
+def _plan_visits(allowed: Allowed, number: int, probe: int, visits: Array, count: int) -> int:
+    """Append a list's blocks to `visits`, and return their new count."""
+    start = allowed.table[number, START]
+    for entry in range(start, start + _blocks_in(allowed.table, number)):
+        block, mask = (allowed.blocks[entry, 0], allowed.blocks[entry, 1]) if len(allowed.blocks) else (entry, -1)
+        visits[count, BLOCK_NUMBER], visits[count, PROBE], visits[count, MASK] = block, probe, mask
+        count += 1
+    return count
+
+
+@inline
+def _label(visits: Array, first_visit: int, index: int, first_probe: int) -> int:
+    visit = visits[first_visit + index // BLOCK]
+    return (first_probe + visit[PROBE]) << 32 | visit[BLOCK_NUMBER] * BLOCK + index % BLOCK
 
 
 @subroutine
-def _scan(
-    blocks: Array,
-    visits: Array,
-    count: int,
-    tables: Tables,
-    passes: int,
-    constant: np.float32,
-    terms: Array,
-    curve: float,
-    out: Array,
-) -> None:
-    stride = blocks.shape[1]
-    side, ahead = stride - BLOCK * SIDE_BYTES, _PREFETCH_BYTES // stride + 1
-    for i in range(count):
-        block_at = visits[i, _BLOCK] * stride
-        ahead_at = visits[min(i + ahead, count - 1), _BLOCK] * stride
-        prefetch(blocks, ahead_at + side)
-        products = splat(constant, BLOCK)
-        for number in range(passes):
-            sums = _entry_sums(blocks, block_at, ahead_at, tables, number)
-            products = multiply_add(products, sums, tables.steps[number])
-        estimates = _estimates(blocks, block_at + side, products, terms, visits[i, _PROBE], curve)
-        store(out, i * BLOCK, where(visits[i, _MASK], estimates, INFINITY))
-
-
-@subroutine
-def _list_terms(
-    model: Model, query: Array, length: float, probes: Array, products: Array, terms: Array
-) -> float:
-    """Fill in each probe's base and tilt; return how much of the query its nearest centroid leaves."""
-    along_centre = 0.0
-    if not model.is_l2:
-        along_centre = dot(query, model.centre)
-    left = squared = np.float64(length) ** 2
+def _list_terms(model: Model, query: Array, length: float, probes: Array, products: Array, terms: Array) -> float:
+    """Fill in each probe's terms; return how much of the query its nearest centroid leaves."""
+    along_centre = 0.0 if model.is_l2 else np.float64(dot(query, model.centre))
+    squared, left = length * length, np.inf
     for j in range(len(probes)):
-        radius = np.float64(model.radii[probes[j]])
+        radius, product = np.float64(model.radii[probes[j]]), along_centre + products[j]
         if model.is_l2:
-            rest = squared + radius * radius - 2 * products[j]
-            terms[j, 0], terms[j, 1] = rest, radius * BIAS_UNIT
+            rest = squared + radius * radius - 2 * product
+            terms[j, BASE], terms[j, TILT], terms[j, CURVE] = rest, radius * BIAS_UNIT, BIAS_UNIT
         else:
-            along = min(max((along_centre + products[j]) / max(radius, 1e-30), -length), length)
+            along = min(max(product / max(radius, 1e-30), -length), length)
             rest = squared - along * along
-            terms[j, 0], terms[j, 1] = -(along_centre + products[j]), -along * BIAS_UNIT
-        left = min(left, rest) if j else rest
+            terms[j, BASE], terms[j, TILT], terms[j, CURVE] = -product, -along * BIAS_UNIT, 0
+        left = min(left, rest)
     return np.sqrt(max(left, 0.0))
 
 
 @subroutine
-def _plan_visits(table: Array, allowed: Array, probes: Array, visits: Array) -> None:
-    count = 0
-    for probe in range(len(probes)):
-        start = table[probes[probe], START]
-        for entry in range(start, start + (table[probes[probe], USED] + BLOCK - 1) // BLOCK):
-            block, mask = (allowed[entry, 0], allowed[entry, 1]) if len(allowed) else (entry, -1)
-            visits[count, _BLOCK], visits[count, _PROBE], visits[count, _MASK] = block, probe, mask
-            count += 1
+def _scan_promising(
+    blocks: Array,
+    allowed: Allowed,
+    probes: Array,
+    wanted: int,
+    tables: Tables,
+    terms: Array,
+    query: int,
+    best: _Shortlists,
+    scratch: tuple[Array, Array, Array, Array],
+) -> None:
+    """Start a query's shortlist from its `wanted` nearest lists, and cross those out in `probes`."""
+    visits, values, labels, minima = scratch
+    first_probe, limit, count = query * len(probes), LARGEST, 0
+    if wanted < len(probes):
+        for j in range(len(probes)):
+            values[j] = terms[first_probe + j, BASE]
+        limit = cutoff(values, len(probes), wanted, np.int64(0))[0]
+    for j in range(len(probes)):
+        if terms[first_probe + j, BASE] <= limit:
+            count, probes[j] = _plan_visits(allowed, probes[j], j, visits, count), -1
+    stride = blocks.shape[1]
+    ahead = _PREFETCH_BYTES // stride + 1
+    for i in range(ahead):
+        visits[count + i, BLOCK_NUMBER] = 0
+        for at in range(0, stride, CACHE_LINE):
+            prefetch(blocks, visits[i, BLOCK_NUMBER] * stride + at)
+    estimate_blocks(blocks, visits, range(count), ahead, tables, query, terms, first_probe, values)
+    found, worst = smallest(values, count * BLOCK, best.size, labels, minima), -LARGEST
+    for j in range(found):
+        best.values[query, j], best.labels[query, j] = values[j], _label(visits, 0, labels[j], first_probe)
+        worst = max(worst, values[j])
+    best.counts[query], best.limits[query] = found, worst if found == best.size else LARGEST
 
 
 @subroutine
-def _rescore(
-    blocks: Array, visit: Array, slot: int, weights: Array, terms: Array, curve: float, lanes: Array
-) -> np.float32:
-    """One row's estimate from the unrounded weights."""
-    block, code_bytes = blocks[visit[_BLOCK]], blocks.shape[1] // BLOCK - SIDE_BYTES
-    total, lane = splat(np.float32(0), BLOCK), lane_of(slot)
-    for byte in range(0, code_bytes, 2):  # a byte past the code meets weights of zero
-        bits = block[BLOCK * byte + lane] | block[BLOCK * (byte + 1) + lane] << 8
-        part = load(weights, 8 * byte, BLOCK)
-        total += where(bits, part, part * -1)
-    products = splat(sum_lanes(total), BLOCK)
-    store(lanes, 0, _estimates(block, BLOCK * code_bytes, products, terms, visit[_PROBE], curve))
-    return lanes[slot]
+def _admit(estimates: Array, visits: Array, first_visit: int, count: int, probe: int, query: int, best: _Shortlists) -> None:
+    """Add to a query's shortlist those of `count` blocks' estimates that meet its limit."""
+    values, labels, held = best.values[query], best.labels[query], best.counts[query]
+    for start in range(0, count * BLOCK, SLACK):
+        bits = at_most(load(estimates, start, SLACK), best.limits[query])
+        if count * BLOCK - start < SLACK:
+            bits &= (1 << count * BLOCK - start) - 1
+        if held + SLACK > len(labels):
+            held, best.limits[query] = cut(values, labels, held, best.size)
+        while bits:
+            index = start + lowest_bit(bits)
+            values[held], labels[held] = estimates[index], _label(visits, first_visit, index, probe)
+            held, bits = held + 1, bits & bits - 1
+    best.counts[query] = held
+
+
+@subroutine
+def _scan_shared(
+    blocks: Array,
+    allowed: Allowed,
+    probes: Array,
+    tables: Tables,
+    terms: Array,
+    best: _Shortlists,
+    scratch: tuple[Array, Array, Array, Array],
+) -> None:
+    """Scan the lists that are not crossed out in `probes`, each for all of its queries in turn."""
+    visits, estimates, ends, pairs = scratch
+    queries, nprobe = probes.shape
+    for query in range(queries):
+        for j in range(nprobe):
+            ends[probes[query, j] + 1] += 1
+    count = total = 0
+    for number in range(-1, len(ends) - 1):
+        if number >= 0 and ends[number + 1]:
+            count = _plan_visits(allowed, number, np.int64(0), visits, count)
+        ends[number + 1], total = total, total + ends[number + 1]
+    for i in range(_MOST_AHEAD):
+        visits[count + i, BLOCK_NUMBER] = 0
+    for query in range(queries):
+        for j in range(nprobe):
+            at = ends[probes[query, j] + 1]
+            pairs[at, 0], pairs[at, 1], ends[probes[query, j] + 1] = query, query * nprobe + j, at + 1
+
+    first, ahead = 0, _PREFETCH_BYTES // blocks.shape[1] + 1
+    for number in range(len(ends) - 1):
+        count = _blocks_in(allowed.table, number) if ends[number + 1] > ends[number] else 0
+        for pair in range(ends[number], ends[number + 1]):
+            query, probe, following = np.int64(pairs[pair, 0]), np.int64(pairs[pair, 1]), min(pair + 1, total - 1)
+            _prefetch_query(tables, terms, pairs[following, 0], pairs[following, 1])
+            reach = min(ahead * (1 + pair - ends[number]), count + ahead, _MOST_AHEAD)
+            least = estimate_blocks(blocks, visits, range(first, first + count), reach, tables, query, terms, probe, estimates)
+            if least <= best.limits[query]:
+                _admit(estimates, visits, first, count, probe, query, best)
+        first += count
+
+
+@inline
+def _prefetch_query(tables: Tables, terms: Array, query: int, probe: int) -> None:
+    start = tables.spans[query, 0, 2]
+    for at in range(start, start + 2 * tables.spans[query, 0, 1], CACHE_LINE):
+        prefetch(tables.entries, at)
+    prefetch(terms, probe * terms.shape[1])
+
+
+@subroutine
+def _finish(
+    lists: Lists, weights: Array, terms: Array, best: _Shortlists, ranked: bool, lanes: Array, scores: Array, rows: Array
+) -> None:
+    """Turn shortlists into results, in the order of exact estimates if `ranked`."""
+    for query in range(len(rows)):
+        values, labels, found = best.values[query], best.labels[query], best.counts[query]
+        if found > best.size:
+            found = cut(values, labels, found, best.size)[0]
+        for j in range(found):
+            probe, position = labels[j] >> 32, labels[j] & _LOW_WORD
+            block, slot = position // BLOCK, position % BLOCK
+            labels[j] = lists.rows[block, slot]
+            if ranked:
+                values[j] = estimate_exactly(lists.blocks[block], slot, weights[query], terms, probe, lanes)
+        if ranked:
+            found = cut(values, labels, found, rows.shape[1])[0]
+            sort(values, labels, found)
+        report(values, labels, found, scores[query], rows[query])
 
 
 @kernel
 def scan(
     queries: Array,
-    order: Array,
     probes: Array,
     products: Array,
     model: Model,
     lists: Lists,
     allowed: Allowed,
-    least_rows: int,
     ranked: bool,
     scores: Array,
     rows: Array,
 ) -> int:
-    """Search the queries numbered in `order`, given what `route` found for all of them.
+    """Fill `scores` and `rows`, given what `route` found; `probes` is used up.
 
-    A query whose lists hold fewer than `least_rows` rows is skipped. Returns how many were, and moves
-    their numbers to the front of `order`.
+    Returns the fewest rows that any query's lists held, and leaves each query's count in `products[:, 0]`.
     """
-    k, group, chunks = rows.shape[1], min(len(order), GROUP), len(model.gains) // CHUNK_BITS
-    shortlist = k + k // 4 + 6 if ranked else k
-    curve = BIAS_UNIT if model.is_l2 else np.float32(0)
-    most_passes = MOST_LEVELS * (chunks // PASS_CHUNKS + 1)
+    (count, k), nprobe, nlist = rows.shape, probes.shape[1], len(model.radii)
+    held, most_blocks = np.empty(count, np.float32), 0
+    for query in range(count):
+        blocks = live = 0
+        for number in probes[query]:
+            blocks, live = blocks + _blocks_in(allowed.table, number), live + allowed.table[number, LIVE]
+        held[query], most_blocks = live, max(most_blocks, blocks)
+    size, chunks = k + k // 4 + 6 if ranked else k, len(model.gains) // CHUNK_BITS
+    shared = count * nprobe >= _SHARING * nlist and count > 4 and nprobe > 2
+    promising = 1 + nprobe // 16 if shared else nprobe
+
+    most_passes, room = MOST_LEVELS * (chunks // PASS_CHUNKS + 1), 2 * size + SLACK if shared else size
+    entries = np.empty(count * MOST_LEVELS * chunks * 2 * CHUNK_BYTES + CACHE_LINE, np.uint8)
     tables = Tables(
-        np.empty((chunks, 2 * CHUNK_BYTES), np.float32),
-        np.empty(chunks, np.float32),
-        np.empty((MOST_LEVELS * chunks, 2 * CHUNK_BYTES), np.uint8),
-        np.empty((most_passes, 3), np.int64),
-        np.empty(most_passes, np.float32),
+        entries,
+        np.empty(count, np.int32),
+        np.empty((count, most_passes, 3), np.int32),
+        np.empty((count, most_passes), np.float32),
+        np.empty(count, np.float32),
     )
+    best = _Shortlists(
+        np.empty((count, room + SLACK), np.float32),
+        np.empty((count, room), np.int64),
+        np.empty(count, np.int64),
+        np.empty(count, np.float32),
+        size,
+    )
+    terms = np.empty((count * nprobe, 3), np.float32)
+    weights = np.empty((count if ranked else 1, len(model.gains)), np.float32)
+    exact, peaks = np.empty(chunks * 2 * CHUNK_BYTES, np.float32), np.empty(chunks, np.float32)
     work = np.zeros(padded(queries.shape[1]), np.float32)
-    pairs = np.empty((group, len(work) // 2), np.int32)
-    sums = np.empty((group, len(model.panels) * PANEL), np.int32)
-    units = np.empty(group, np.float32)
-    weights = np.empty(len(model.gains), np.float32)
-    terms = np.empty((probes.shape[1], 2), np.float32)
-    minima = np.empty(3 * shortlist + 2 * SLACK, np.float32)
-    most_blocks = _most_blocks(allowed.table, probes, order)
-    visits = np.empty((most_blocks, 3), np.int32)
-    values = np.empty(most_blocks * BLOCK + SLACK, np.float32)
-    labels = np.empty(most_blocks * BLOCK, np.int32)
-    skipped = 0
-    for first in range(0, len(order), GROUP):
-        members = min(GROUP, len(order) - first)
+    pairs = np.empty((min(count, GROUP), len(work) // 2), np.int32)
+    sums, units = np.empty((len(pairs), len(model.panels) * PANEL), np.int32), np.empty(GROUP, np.float32)
+    values = np.empty(max(most_blocks * BLOCK, nprobe) + SLACK, np.float32)
+    minima = np.empty(3 * size + 2 * SLACK, np.float32)
+    visits = np.empty((max(most_blocks, len(lists.blocks) * shared) + _MOST_AHEAD, 3), np.int32)
+    scratch = visits, values, np.empty(len(values), np.int64), minima
+
+    end, factor = aligned(entries), np.float32(-2 if model.is_l2 else -1)
+    for first in range(0, count, GROUP):
+        members = min(GROUP, count - first)
         for i in range(members):
-            units[i] = quantize(queries[order[first + i]], model.origin, work, pairs[i])
+            units[i] = quantize(queries[first + i], model.origin, work, pairs[i])
         multiply(pairs, model.panels, sums, members)
         for i in range(members):
-            query = order[first + i]
-            count, held = _extent(allowed.table, probes[query])
-            if held < least_rows:
-                order[skipped] = query
-                skipped += 1
-                continue
-            _plan_visits(allowed.table, allowed.blocks, probes[query], visits)
-            left = _list_terms(
-                model, queries[query], length_of(units[i]), probes[query], products[query], terms
-            )
-            factor = np.float32(-2 if model.is_l2 else -1)
-            for j in range(len(weights)):
-                weights[j] = factor * units[i] * model.gains[j] * np.float32(sums[i, j])
-            passes, constant = build_tables(weights, -factor * left * model.step_per_length, tables)
-            _scan(lists.blocks, visits, count, tables, passes, constant, terms, curve, values)
-            found = smallest(values, count * BLOCK, shortlist, labels, minima)
-            for j in range(found):
-                visit, slot = visits[labels[j] // BLOCK], labels[j] % BLOCK
-                labels[j] = lists.rows[visit[_BLOCK], slot]
-                if ranked:
-                    values[j] = _rescore(lists.blocks, visit, slot, weights, terms, curve, minima)
-            if ranked:
-                found = cut(values, labels, found, k)
-                sort(values, labels, found)
-            report(values, labels, found, scores[query], rows[query])
-    return skipped
-
-
-@inline
-def _extent(table: Array, probes: Array) -> tuple[int, int]:
-    """The blocks and the live rows in these lists."""
-    blocks = held = 0
-    for j in range(len(probes)):
-        blocks += (table[probes[j], USED] + BLOCK - 1) // BLOCK
-        held += table[probes[j], LIVE]
-    return blocks, held
-
-
-@inline
-def _most_blocks(table: Array, probes: Array, order: Array) -> int:
-    most = 0
-    for i in range(len(order)):
-        most = max(most, _extent(table, probes[order[i]])[0])
-    return most
+            query, length = first + i, np.float64(length_of(units[i]))
+            own = weights[query if ranked else 0]
+            for j in range(len(own)):
+                own[j] = factor * units[i] * model.gains[j] * np.float32(sums[i, j])
+            left = _list_terms(model, queries[query], length, probes[query], products[query], terms[query * nprobe :])
+            end = build_tables(own, -factor * left * model.step_per_length, tables, query, end, exact, peaks)
+            _scan_promising(lists.blocks, allowed, probes[query], promising, tables, terms, query, best, scratch)
+    if shared:
+        order = np.zeros(nlist + 1, np.int32), np.empty((count * nprobe, 2), np.int32)
+        _scan_shared(lists.blocks, allowed, probes, tables, terms, best, (visits, values, *order))
+    _finish(lists, weights, terms, best, ranked, minima, scores, rows)
+    fewest = LARGEST
+    for query in range(count):
+        products[query, 0], fewest = held[query], min(fewest, held[query])
+    return int(fewest)

@@ -28,7 +28,7 @@ LARGEST = np.finfo(np.float32).max
 
 
 @subroutine
-def _cutoff(values: Array, count: int, k: int, spare: int) -> tuple[np.float32, int]:
+def cutoff(values: Array, count: int, k: int, spare: int) -> tuple[np.float32, int]:
     """Bisect for a limit that `k` to `k + spare` values meet (more only if tied), and count them."""
     store(values, count, splat(INFINITY, LANES))
     lows, highs, met = splat(LARGEST, LANES), splat(-LARGEST, LANES), 0
@@ -55,21 +55,20 @@ def _cutoff(values: Array, count: int, k: int, spare: int) -> tuple[np.float32, 
 
 
 @subroutine
-def cut(values: Array, labels: Array, count: int, k: int) -> int:
-    """Move the `k` smallest to the front, in their order, with their labels. Ties favour the earlier."""
-    limit, met = _cutoff(values, count, k, np.int64(0))
-    ties = count
-    if met > k:
-        ties = k
-        for i in range(count):
-            ties -= values[i] < limit
+def cut(values: Array, labels: Array, count: int, k: int) -> tuple[int, np.float32]:
+    """Move the `k` smallest to the front, with their int64 labels. Ties favour the lower label.
+
+    Returns how many there are, and a limit that they meet and that no other value is below.
+    """
+    limit, met = cutoff(values, count, k, np.int64(0))
     kept = 0
     for i in range(count):
         value = values[i]
         values[kept], labels[kept] = value, labels[i]
-        ties -= value == limit
-        kept += (value < limit) | ((value == limit) & (ties >= 0))
-    return kept
+        kept += value <= limit
+    if met > k:
+        sort(values, labels, kept)
+    return min(kept, k), limit
 
 
 @subroutine
@@ -87,7 +86,7 @@ def smallest(values: Array, count: int, k: int, labels: Array, minima: Array) ->
         for start in range(group, count, groups):
             least = minimum(load(values, start, SLACK), least)
         store(minima, group, least)
-    limit = _cutoff(minima, groups, k, k // 8)[0]
+    limit = cutoff(minima, groups, k, k // 8)[0]
     found = 0
     for start in range(0, count, SLACK):
         bits = at_most(load(values, start, SLACK), limit)
@@ -97,7 +96,7 @@ def smallest(values: Array, count: int, k: int, labels: Array, minima: Array) ->
             bits &= bits - 1
     for i in range(found):
         values[i] = values[labels[i]]
-    return cut(values, labels, found, k)
+    return cut(values, labels, found, k)[0]
 
 
 @subroutine
@@ -122,4 +121,4 @@ def sort(values: Array, labels: Array, count: int) -> None:
 def report(values: Array, labels: Array, count: int, scores: Array, rows: Array) -> None:
     """Copy `count` results to one query's output, and pad it as FAISS does."""
     for i in range(len(rows)):
-        scores[i], rows[i] = (values[i], labels[i]) if i < count else (LARGEST, np.int32(-1))
+        scores[i], rows[i] = (values[i], labels[i]) if i < count else (LARGEST, -1)

@@ -97,18 +97,10 @@ class InvertedStore:
         count, model = len(queries), self._model
         probes, products = np.empty((count, nprobe), np.int32), np.empty((count, nprobe), np.float32)
         route(queries, model.routes, nprobe, probes, products)
-        scores, rows, order = (
-            np.empty((count, k), np.float32),
-            np.empty((count, k), np.int64),
-            np.arange(count),
-        )
-        lists, least_rows = self._lists.lists, least_rows * (nprobe < self.nlist)
-        skipped = scan(
-            queries, order, probes, products, model.for_scan, lists, visible, least_rows, ranked, scores, rows
-        )
-        if skipped:
-            again = order[:skipped]
-            wider = min(2 * nprobe, self.nlist)
+        scores, rows = np.empty((count, k), np.float32), np.empty((count, k), np.int64)
+        fewest = scan(queries, probes, products, model.for_scan, self._lists.lists, visible, ranked, scores, rows)
+        if fewest < least_rows and nprobe < self.nlist:
+            again, wider = products[:, 0] < least_rows, min(2 * nprobe, self.nlist)
             scores[again], rows[again] = self._search(queries[again], k, wider, visible, least_rows, ranked)
         return scores, rows
 
