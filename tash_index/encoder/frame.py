@@ -8,40 +8,42 @@ import numpy as np
 from ..arrays import Array, aligned_zeros
 from ..kernels.binary import Factors, choose_bits
 from ..kernels.matmul import PANEL, FixedMatrix, pack
-from ..kernels.route import project
+from ..kernels.route import Routes
+from ..kernels.select import LANES
 from ..kernels.tables import CHUNK_BITS
 from ..parallel import serial_blas
-from .centroids import to_digits
+from .digits import Digits, follow, make_routes
 
+_WIDTH_UNIT = max(PANEL, LANES)
 _LEAST_RIDGE = 1e-6  # of the frame's energy per direction; float32 cannot resolve less
 
 
 class Frame:
-    def __init__(self, digits: Array, gains: Array, ridge: float) -> None:
-        """Column j is int8 `digits[j]` times float32 `gains[j]`; `ridge` is the encoder's μ."""
-        self.digits, self.gains, self.ridge = digits, gains, ridge
-        self.nbits = len(digits)
-        padding = -self.nbits % CHUNK_BITS
-        self.panels = pack(np.pad(digits, ((0, padding), (0, 0))).T)
-        self.padded_gains = np.pad(gains, (0, padding))
-        self.width = self.nbits + -self.nbits % PANEL
+    def __init__(self, columns: Digits, basis: Digits | None, ridge: float) -> None:
+        """`columns` are strongest first, as coordinates in `basis` if given; `ridge` is the encoder's μ."""
+        self.columns, self.basis, self.ridge = columns, basis, ridge
+        self.nbits = len(columns.gains)
+        self.width = self.nbits + -self.nbits % _WIDTH_UNIT
+        # Bit i of byte j belongs to column i · nbits / 8 + j, so every byte has strong and weak ones.
+        self.storage_order = np.arange(self.nbits).reshape(8, -1).T.ravel()
 
     @classmethod
     def rounded(cls, columns: Array, ridge: float) -> Self:
         """From float (nbits, d) columns."""
         energy = float(np.square(columns).sum()) / min(columns.shape)
-        return cls(*to_digits(columns), max(ridge, _LEAST_RIDGE * energy, 1e-12))
+        return cls(Digits.rounded(columns), None, max(ridge, _LEAST_RIDGE * energy, 1e-12))
 
-    def columns(self) -> Array:
-        """float32 (nbits, d)."""
-        return self.digits * self.gains[:, None]
+    def stored_columns(self, factor: float) -> Digits:
+        """The columns times `factor`, in the order of a code's bits and padded to whole chunks."""
+        digits, gains = self.columns
+        return Digits(digits[self.storage_order], factor * gains[self.storage_order]).padded(CHUNK_BITS)
 
     @cached_property
     def factors(self) -> Factors:
         """Built on first use: an index that is only searched never pays for them."""
         from scipy.linalg import cholesky, lapack
 
-        columns = self.columns().astype(np.float64)
+        columns = self.columns.floats(self.basis).astype(np.float64)
         with serial_blas():
             gram = columns @ columns.T
             ridged = gram + self.ridge * np.eye(self.nbits)
@@ -56,17 +58,20 @@ class Frame:
 
     @cached_property
     def _decoder(self) -> FixedMatrix:
-        return FixedMatrix(self.columns())
+        return FixedMatrix(self.columns.floats(self.basis)[self.storage_order])
 
-    def combine(self, bits: Array) -> Array:
-        """Wb for each row of float (n, nbits) `bits`."""
-        return self._decoder.apply(bits)
+    def decode(self, packed: Array) -> Array:
+        """Wb for each row of uint8 (n, nbits / 8) codes."""
+        return self._decoder.apply(2 * np.unpackbits(packed, axis=1, bitorder="little").astype(np.float32) - 1)
+
+    @cached_property
+    def _routes(self) -> Routes:
+        origin = np.zeros((self.basis or self.columns).digits.shape[1], np.float32)
+        return make_routes(origin, self.basis, columns=self.columns.padded(_WIDTH_UNIT))
 
     def project(self, x: Array) -> Array:
         """Wᵀx for each row: float32 (n, width), zero past `nbits`."""
-        out = np.empty((len(x), self.width), np.float32)
-        project(x, self.panels, self.padded_gains, out)
-        return out
+        return follow(self._routes, x).weights
 
     def choose(self, targets: Array) -> tuple[Array, Array]:
         """The bits b and the gradients Wᵀ(u - Wb) for targets Wᵀu, each shaped as `targets`."""

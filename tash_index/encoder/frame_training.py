@@ -4,6 +4,7 @@ import numpy as np
 
 from .. import progress
 from ..arrays import Array, sample_rows
+from ..kernels.matmul import FixedMatrix
 from ..parallel import cross_product, map_rows
 from .frame import Frame
 from .tash import TASH
@@ -22,13 +23,14 @@ def rows_wanted(nbits: int) -> int:
     return max(_SETTLING_ROWS, _ROWS_PER_BIT * nbits)
 
 
-def train_frame(units: Array, nbits: int, rng: np.random.Generator) -> tuple[Frame, float]:
+def train_frame(whole: Array, axes: Array | None, nbits: int, rng: np.random.Generator) -> tuple[Frame, float]:
     """The frame for float32 (n, d) unit vectors, and its error variance along a typical one of them.
 
-    Call it under `serial_blas`.
+    With (d, rank) `axes`, the columns are coordinates on those. Call it under `serial_blas`.
     """
+    whole = _topped_up(whole, _ROWS_PER_BIT * nbits, rng)
+    units = whole if axes is None else map_rows(FixedMatrix(axes).apply, whole, _CHUNK)
     d = units.shape[1]
-    units = _topped_up(units, _ROWS_PER_BIT * nbits, rng)
     columns = _tash_start(units, nbits, rng) if nbits <= 1.5 * d else _water_filling_start(units, nbits, rng)
     ridge = 0.3 * 3.0 ** (-max(nbits / d - 1, 0)) / d
     for number in progress.rounds("Refining the codes", _ROUNDS):
@@ -42,8 +44,10 @@ def train_frame(units: Array, nbits: int, rng: np.random.Generator) -> tuple[Fra
         errors = sample[some] - bits[some] @ columns
         along_columns = np.square(errors @ columns.T).sum() / len(errors) / np.square(columns).sum()
         ridge = _RIDGE_PER_ERROR * float(along_columns)
-    others = np.roll(sample[some], len(errors) // 2, axis=0)
-    return Frame.rounded(columns, ridge), float(np.square(errors @ others.T).mean())
+    frame, some = Frame.rounded(columns, ridge), slice(None, None, len(units) // 512 + 1)
+    errors = whole[some] - _bits(frame, units[some]) @ (columns if axes is None else columns @ axes.T)
+    half = len(errors) // 2
+    return frame, float(np.square(errors[:half] @ whole[some][half:].T).mean())
 
 
 def _bits(frame: Frame, units: Array) -> Array:
@@ -72,7 +76,7 @@ def _topped_up(units: Array, least: int, rng: np.random.Generator) -> Array:
 
 def _tash_start(units: Array, nbits: int, rng: np.random.Generator) -> Array:
     sample = sample_rows(units, max(4000, 4 * nbits), rng)
-    tash = TASH(nbits, dim=min(nbits // 2, units.shape[1]), rounds=2, seed=int(rng.integers(1 << 31)))
+    tash = TASH(nbits, dim=min(nbits // 2, units.shape[1]), rounds=2, rotations=0, seed=int(rng.integers(1 << 31)))
     signs = np.where(tash.fit(sample).transform(sample) > 0, np.float32(1), np.float32(-1))
     return _least_squares(signs, sample)
 

@@ -8,7 +8,7 @@ from ..arrays import Array
 from .blocks import BIAS_UNIT, SCALE_SHIFT
 from .compiler import inline, kernel
 from .norms import dot
-from .vector import at_most, load, reinterpret
+from .vector import reinterpret
 
 _LEAST_SCALE = np.float32(1e-35)
 _LEAST_COSINE = np.float32(0.3)
@@ -24,25 +24,15 @@ class Estimator(NamedTuple):
 
 @kernel
 def split_residuals(
-    x: Array,
-    centre: Array,
-    origin: Array,
-    digits: Array,
-    gains: Array,
-    lists: Array,
-    out: Array,
-    facts: Array,
+    x: Array, centre: Array, origin: Array, spokes: Array, lists: Array, out: Array, facts: Array
 ) -> None:
     """Fill `out` with unit residuals, then anchors (centroid - origin), and `facts` with |r|, r·anchor."""
     for i in range(len(x)):
-        row, residual, anchor = x[i], out[i], out[len(x) + i]
+        row, spoke, residual, anchor = x[i], spokes[lists[i]], out[i], out[len(x) + i]
         for j in range(len(row)):
-            residual[j], anchor[j] = row[j] - centre[j], centre[j] - origin[j]
-        for plane in range(len(digits)):
-            spoke, gain = digits[plane, lists[i]], gains[plane, lists[i]]
-            for j in range(len(row)):
-                residual[j] -= gain * np.float32(spoke[j])
-                anchor[j] += gain * np.float32(spoke[j])
+            residual[j] = row[j] - centre[j] - spoke[j]
+        for j in range(len(row)):
+            anchor[j] = centre[j] - origin[j] + spoke[j]
         length = np.sqrt(dot(residual, residual))
         facts[i, 0], facts[i, 1] = length, dot(residual, anchor)
         shrink = np.float32(1) / length if length > 0 else np.float32(0)
@@ -72,7 +62,10 @@ def assemble_codes(
     code_bytes = codes.shape[1] - 8
     for i in range(len(codes)):
         for byte in range(code_bytes):
-            codes[i, byte] = ~at_most(load(bits[i], 8 * byte, 8), 0) & 255
+            packed = 0
+            for bit in range(8):  # as `Frame.storage_order`
+                packed |= (bits[i, np.uint64(bit * code_bytes + byte)] > 0) << bit
+            codes[i, byte] = packed
         length, radius, overlap = facts[i, 0], radii[lists[i]], dot(bits[i], targets[i])
         decoded_length = np.sqrt(max(overlap - dot(bits[i], gradients[i]), np.float32(0.01)))
         cosine = min(max(overlap / decoded_length, _LEAST_COSINE), np.float32(1))

@@ -40,35 +40,53 @@ BASE, TILT, CURVE = range(3)  # the columns of a probe's terms
 
 _WORDS = REGISTER_BYTES // 2
 _SIDE = 2 * BLOCK
+_HALF_CHUNK = CHUNK_BYTES // 2
+_PASS_BYTES = 64 * CHUNK_BYTES  # more would overflow a 16-bit sum
 
 
 @inline
-def _four_lookups(blocks: Array, at: int, tables: Array, table_at: int) -> Vec:
-    first, second = load(blocks, at, REGISTER_BYTES), load(blocks, at + REGISTER_BYTES, REGISTER_BYTES)
-    total = lookup(load(tables, table_at, REGISTER_BYTES), first & 15)
-    total += lookup(load(tables, table_at + CHUNK_BYTES, REGISTER_BYTES), first >> 4)
-    total += lookup(load(tables, table_at + REGISTER_BYTES, REGISTER_BYTES), second & 15)
-    return total + lookup(load(tables, table_at + REGISTER_BYTES + CHUNK_BYTES, REGISTER_BYTES), second >> 4)
+def _two_lookups(blocks: Array, at: int, entries: Array, table_at: int) -> Vec:
+    codes = load(blocks, at, REGISTER_BYTES)
+    low = lookup(load(entries, table_at, REGISTER_BYTES), codes & 15)
+    return low + lookup(load(entries, table_at + CHUNK_BYTES, REGISTER_BYTES), codes >> 4)
 
 
 @inline
-def _entry_sums(blocks: Array, block_at: int, ahead_at: int, entries: Array, span: tuple[int, int, int]) -> Vec:
-    """One pass over one block: 16 sums of table entries. Prefetches the same part of a later block."""
+def _entry_sums(blocks: Array, start: int, end: int, ahead: int, entries: Array, table_at: int) -> Vec:
+    """The 16 sums of table entries over part of a block. Prefetches what lies `ahead` bytes further on."""
     both, odd = splat(np.uint16(0), _WORDS), splat(np.uint16(0), _WORDS)
-    chunk, end, table_at = span
     while True:
-        prefetch(blocks, ahead_at + chunk)
-        prefetch(blocks, ahead_at + chunk + CACHE_LINE)
-        for part in range(0, CHUNK_BYTES, 2 * REGISTER_BYTES):
-            total = _four_lookups(blocks, block_at + chunk + part, entries, table_at + 2 * chunk + part)
+        prefetch(blocks, start + ahead)
+        prefetch(blocks, start + ahead + CACHE_LINE)
+        for part in range(0, _HALF_CHUNK, REGISTER_BYTES):
+            total = _two_lookups(blocks, start + part, entries, table_at + part)
+            total += _two_lookups(blocks, start + part + _HALF_CHUNK, entries, table_at + part + _HALF_CHUNK)
             # Words add both of their bytes at once; the odd bytes' share is taken out at the end.
             both += reinterpret(total, np.uint16)
             odd += reinterpret(total, np.uint16) >> 8
-        chunk += CHUNK_BYTES
-        if chunk >= end:
+        start, table_at = start + CHUNK_BYTES, table_at + 2 * CHUNK_BYTES
+        if start >= end:
             break
     odd_sums = fold(odd, 8)
     return convert(join(fold(both, 8) - (odd_sums << 8), odd_sums), np.float32)
+
+
+@inline
+def _products_in_passes(blocks: Array, block_at: int, ahead: int, tables: Tables, query: int) -> Vec:
+    side = blocks.shape[1] - BLOCK * SIDE_BYTES
+    products, table_at, level = splat(tables.constants[query], BLOCK), tables.starts[query], 0
+    while table_at < tables.starts[query + 1]:
+        for start in range(0, side, _PASS_BYTES):
+            end = min(start + _PASS_BYTES, side)
+            sums = _entry_sums(blocks, block_at + start, block_at + end, ahead, tables.entries, table_at + 2 * start)
+            products = multiply_add(products, sums, tables.steps[query, level])
+        table_at, level = table_at + 2 * _whole_chunks(side), level + 1
+    return products
+
+
+@inline
+def _whole_chunks(length: int) -> int:
+    return (length + CHUNK_BYTES - 1) // CHUNK_BYTES * CHUNK_BYTES
 
 
 @inline
@@ -80,12 +98,7 @@ def _from_products(blocks: Array, side_at: int, products: Vec, terms: Array, pro
     return multiply_add(splat(terms[probe, BASE], BLOCK), scales, multiply_add(products, slopes, biases))
 
 
-@inline
-def _span(tables: Tables, query: int, number: int) -> tuple[int, int, int]:
-    return tables.spans[query, number, 0], tables.spans[query, number, 1], tables.spans[query, number, 2]
-
-
-@inline
+@subroutine
 def estimate_blocks(
     blocks: Array,
     visits: Array,
@@ -99,18 +112,20 @@ def estimate_blocks(
 ) -> np.float32:
     """Write the estimates of these visits to `out`, and return the least. Prefetches `ahead` visits on."""
     stride = blocks.shape[1]
-    side, passes = stride - BLOCK * SIDE_BYTES, np.uint64(tables.passes[query])
-    constant, span, step = tables.constants[query], _span(tables, query, 0), tables.steps[query, 0]
+    side, table_at = stride - BLOCK * SIDE_BYTES, tables.starts[query]
+    one_pass = side <= _PASS_BYTES and tables.starts[query + 1] - table_at == 2 * _whole_chunks(side)
+    constant, step = splat(tables.constants[query], BLOCK), tables.steps[query, 0]
     least, at = splat(INFINITY, BLOCK), 0
     for signed in visited:
         i = np.uint64(signed)  # spares numba's test for a negative index
-        block_at, ahead_at = visits[i, BLOCK_NUMBER] * stride, visits[i + np.uint64(ahead), BLOCK_NUMBER] * stride
-        prefetch(blocks, ahead_at + side)
-        sums = _entry_sums(blocks, block_at, ahead_at, tables.entries, span)
-        products = multiply_add(splat(constant, BLOCK), sums, step)
-        for number in range(np.uint64(1), passes):
-            sums = _entry_sums(blocks, block_at, ahead_at, tables.entries, _span(tables, query, number))
-            products = multiply_add(products, sums, tables.steps[query, number])
+        block_at = visits[i, BLOCK_NUMBER] * stride
+        gap = visits[i + np.uint64(ahead), BLOCK_NUMBER] * stride - block_at
+        prefetch(blocks, block_at + gap + side)
+        if one_pass:
+            sums = _entry_sums(blocks, block_at, block_at + side, gap, tables.entries, table_at)
+            products = multiply_add(constant, sums, step)
+        else:
+            products = _products_in_passes(blocks, block_at, gap, tables, query)
         probe = np.uint64(first_probe + visits[i, PROBE])
         estimates = where(visits[i, MASK], _from_products(blocks, block_at + side, products, terms, probe), INFINITY)
         store(out, at, estimates)

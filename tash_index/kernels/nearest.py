@@ -4,6 +4,7 @@ import numpy as np
 
 from ..arrays import Array
 from .compiler import kernel
+from .scratch import scratch
 from .select import SLACK, cut
 
 
@@ -11,8 +12,8 @@ from .select import SLACK, cut
 def merge_nearest(products: Array, offsets: Array, first_row: int, scores: Array, rows: Array) -> None:
     """Merge `products + offsets`, whose columns are rows from `first_row` on, into unordered results."""
     depth = scores.shape[1]
-    values = np.empty(depth + products.shape[1] + SLACK, np.float32)
-    labels = np.empty(len(values), np.int64)
+    values = scratch(depth + products.shape[1] + SLACK, np.float32)
+    labels = scratch(len(values), np.int64)
     for i in range(len(products)):
         worst, count = np.float32(-np.inf), depth
         for j in range(depth):

@@ -11,6 +11,7 @@ import numpy as np
 from ..arrays import Array
 from .compiler import inline, kernel, subroutine
 from .route import ROUNDER, padded
+from .scratch import scratch
 from .select import LANES, SLACK, cut, report, sort
 from .vector import (
     CACHE_LINE,
@@ -131,15 +132,18 @@ def rerank(
     Under a learned map M, `queries` holds Mᵀ times each mapped query, and `lengths` their lengths.
     """
     d, count = queries.shape[1], candidates.shape[1]
-    shift, weights = np.zeros(padded(d), np.float32), np.zeros(padded(d), np.float32)
-    query = _Query(shift, weights, np.zeros(_FLOAT_LANES, np.uint8))
-    values, labels = np.empty(count + SLACK, np.float32), np.empty(count, np.int64)
+    shift, weights = scratch(padded(d), np.float32), scratch(padded(d), np.float32)
+    store(weights, len(weights) - LANES, splat(np.float32(0), LANES))
+    query = _Query(shift, weights, scratch(_FLOAT_LANES, np.uint8))
+    values, labels = scratch(count + SLACK, np.float32), scratch(count, np.int64)
     for i in range(min(count, _PREFETCH_BYTES // vectors.base.shape[1] + 1)):
         _prefetch_row(vectors, candidates[0, i])
     for i in range(len(queries)):
         anchor = queries[i] if vectors.formula == DIRECT_L2 else vectors.origin
         for j in range(d):
-            shift[j], weights[j] = anchor[j] - vectors.centre[j], queries[i, j]
+            shift[j] = anchor[j] - vectors.centre[j]
+        for j in range(d * (vectors.formula != DIRECT_L2)):
+            weights[j] = queries[i, j]
         mine, upcoming = candidates[min(i, len(candidates) - 1)], candidates[min(i + 1, len(candidates) - 1)]
         _score_rows(vectors, mine, upcoming, query, np.float64(lengths[i]) if len(lengths) else 0.0, values)
         for j in range(count):
@@ -153,7 +157,7 @@ def rerank(
 def quantize_rows(x: Array, centre: Array, out: Array) -> None:
     """Write 8-bit rows that span each row's own range. Integers less than 256 apart are kept exactly."""
     d = x.shape[1]
-    work, digits = np.empty(padded(d), np.float32), np.empty(padded(d), np.uint8)
+    work, digits = scratch(padded(d), np.float32), scratch(padded(d), np.uint8)
     for i in range(len(x)):
         for j in range(d):
             work[j] = x[i, j] - centre[j]

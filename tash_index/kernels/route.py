@@ -1,4 +1,4 @@
-"""Scoring vectors against int8 centroids. Integer sums make the result exact, so the same in any batch."""
+"""Multiplying vectors by int8 centroids and columns. Integer sums are exact, so the same in any batch."""
 
 from typing import NamedTuple
 
@@ -8,22 +8,39 @@ from ..arrays import Array
 from .compiler import inline, kernel, subroutine
 from .matmul import PANEL, TILE, multiply
 from .norms import dot
+from .scratch import scratch
 from .select import LANES, SLACK, smallest
 from .vector import convert, load, multiply_add, reinterpret, splat, store
 
-GROUP = 4 * TILE  # rows multiplied at once
-_INT16_LENGTH = 32_700  # no int16 overflows, nor any int32 sum against int8 up to the largest d
 ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the rounded integer in a float's low bits
+_GROUP = 4 * TILE  # rows multiplied at once
+_INT16_LENGTH = np.float32(32_700)  # no int16 overflows, nor any int32 sum against int8 up to the largest d
 
 
 class Routes(NamedTuple):
-    """List l scores `offsets[l] - 2 (x - origin)·c[l]`, its offset times |x| if `by_length`."""
+    """With y = x - origin, first multiplied by the basis if there is one:
+
+    list l scores `offsets[l] - 2 Σ score_gains[plane, l] · y·digits[plane, l]`, its offset times
+    |x - origin| if `by_length`. The lists are padded to a multiple of LANES with infinite offsets.
+    """
 
     origin: Array  # float32 (d,)
-    panels: Array  # int8 digits of the centroids c, one plane after another
-    gains: Array  # float32 (planes, lists): what one unit of each digit is worth
-    offsets: Array  # float32 (lists,): infinite for the lists that only pad to a multiple of LANES
+    shift: Array  # float32 (d,), added to every centroid; empty for none
+    basis: Array  # int8 panels; empty for none
+    basis_gains: Array  # float32: the worth of one unit of each basis column
+    panels: Array  # int8: the centroids' digits, plane after plane, and then the columns'
+    gains: Array  # float32 (planes, lists): the worth of one unit of each centroid
+    score_gains: Array
+    offsets: Array  # float32 (lists,)
+    column_gains: Array  # float32 (columns,), a multiple of LANES
     by_length: bool
+
+
+class Routed(NamedTuple):
+    probes: Array  # int32 (n, nprobe): each row's best lists, in no order of merit
+    products: Array  # float32 (n, nprobe): x - origin times their centroids
+    weights: Array  # float32 (n, columns): x - origin times the columns
+    lengths: Array  # float32 (n,): |x - origin|
 
 
 @inline
@@ -32,62 +49,80 @@ def padded(length: int) -> int:
 
 
 @subroutine
-def quantize(x: Array, origin: Array, work: Array, pairs: Array) -> np.float32:
-    """Write `x - origin` as pairs of int16, and return the worth of one unit. `work` is zero-padded."""
-    for j in range(len(x)):
-        work[j] = x[j] - origin[j]
-    unit = max(np.sqrt(dot(work, work)), np.float32(1e-20)) / np.float32(_INT16_LENGTH)
-    for j in range(0, len(x), LANES):
-        shifted = multiply_add(splat(ROUNDER, LANES), load(work, j, LANES), np.float32(1) / unit)
+def _quantize(values: Array, pairs: Array) -> np.float32:
+    """Write whole vectors of floats as pairs of int16, and return the worth of one unit."""
+    unit = max(np.sqrt(dot(values, values)), np.float32(1e-20)) / _INT16_LENGTH
+    for j in range(0, len(values), LANES):
+        shifted = multiply_add(splat(ROUNDER, LANES), load(values, j, LANES), np.float32(1) / unit)
         store(pairs, j // 2, reinterpret(convert(reinterpret(shifted, np.int32), np.int16), np.int32))
     return unit
 
 
 @inline
-def length_of(unit: np.float32) -> np.float32:
-    """The length of the vector that `quantize` gave this unit."""
-    return unit * np.float32(_INT16_LENGTH)
-
-
-@kernel
-def route(x: Array, routes: Routes, count: int, lists: Array, products: Array) -> None:
-    """Fill (n, count) int32 `lists` with each row's best, and `products` with its `(x - origin)·c`."""
-    planes, width = routes.gains.shape
-    group = min(len(x), GROUP)
-    work = np.zeros(padded(x.shape[1]), np.float32)
-    pairs = np.empty((group, len(work) // 2), np.int32)
-    sums = np.empty((group, len(routes.panels) * PANEL), np.int32)
-    units = np.empty(group, np.float32)
-    scores = np.empty(width + SLACK, np.float32)
-    labels = np.empty(width, np.int64)
-    minima = np.empty(3 * count + 2 * SLACK, np.float32)
-    for first in range(0, len(x), GROUP):
-        rows = min(GROUP, len(x) - first)
-        for i in range(rows):
-            units[i] = quantize(x[first + i], routes.origin, work, pairs[i])
-        multiply(pairs, routes.panels, sums, rows)
-        for i in range(rows):
-            _score(routes, sums[i], units[i], scores)
-            found = smallest(scores, width, count, labels, minima)
-            for j in range(count):
-                chosen = labels[j] if j < found else j
-                product = np.float32(0)
-                for plane in range(planes):
-                    product += routes.gains[plane, chosen] * np.float32(sums[i, plane * width + chosen])
-                lists[first + i, j], products[first + i, j] = chosen, product * units[i]
+def _to_floats(sums: Array, start: int, gains: Array, unit: np.float32, out: Array) -> None:
+    for j in range(0, len(gains), LANES):
+        store(out, j, convert(load(sums, start + j, LANES), np.float32) * load(gains, j, LANES) * unit)
 
 
 @inline
-def _score(routes: Routes, sums: Array, unit: np.float32, scores: Array) -> None:
-    planes, width = routes.gains.shape
-    reach = length_of(unit) if routes.by_length else np.float32(1)
-    factor = np.float32(-2) * unit
+def _score(routes: Routes, sums: Array, unit: np.float32, reach: np.float32, scores: Array) -> None:
+    (planes, width), gains = routes.gains.shape, routes.score_gains
     for start in range(0, width, LANES):
-        product = load(routes.gains, start, LANES) * convert(load(sums, start, LANES), np.float32)
+        product = load(gains, start, LANES) * convert(load(sums, start, LANES), np.float32)
         if planes == 2:
             finer = convert(load(sums, width + start, LANES), np.float32)
-            product = multiply_add(product, load(routes.gains, width + start, LANES), finer)
-        store(scores, start, multiply_add(load(routes.offsets, start, LANES) * reach, product, factor))
+            product = multiply_add(product, load(gains, width + start, LANES), finer)
+        store(scores, start, multiply_add(load(routes.offsets, start, LANES) * reach, product, -2 * unit))
+
+
+@subroutine
+def _choose(routes: Routes, sums: Array, unit: np.float32, row: int, out: Routed, room: tuple[Array, ...]) -> None:
+    (planes, width), count = routes.gains.shape, out.probes.shape[1]
+    scores, labels, minima = room
+    _score(routes, sums, unit, out.lengths[row] if routes.by_length else np.float32(1), scores)
+    found = smallest(scores, width, count, labels, minima)
+    for j in range(count):
+        chosen, product = labels[j] if found == count else j, np.float32(0)
+        for plane in range(planes):
+            product += routes.gains[plane, chosen] * np.float32(sums[plane * width + chosen])
+        out.probes[row, j], out.products[row, j] = chosen, product * unit
+
+
+@kernel
+def route(x: Array, routes: Routes, out: Routed) -> None:
+    (count, d), nprobe, group = x.shape, out.probes.shape[1], min(len(x), _GROUP)
+    width, rank = len(routes.offsets), len(routes.basis_gains)
+    centred, reduced = scratch(padded(d), np.float32), scratch(rank, np.float32)
+    pairs, units = scratch((group, padded(d) // 2), np.int32), scratch(group, np.float32)
+    basis_sums = scratch((group, len(routes.basis) * PANEL), np.int32)
+    sums = scratch((group, len(routes.panels) * PANEL), np.int32)
+    room = (
+        scratch(width + SLACK, np.float32),
+        scratch(width, np.int64),
+        scratch(3 * nprobe + 2 * SLACK, np.float32),
+    )
+    store(centred, len(centred) - LANES, splat(np.float32(0), LANES))
+    for first in range(0, count, _GROUP):
+        rows = min(_GROUP, count - first)
+        for i in range(rows):
+            for j in range(d):
+                centred[j] = x[first + i, j] - routes.origin[j]
+            units[i] = _quantize(centred, pairs[i])
+            out.lengths[first + i] = units[i] * _INT16_LENGTH
+        if rank:
+            multiply(pairs, routes.basis, basis_sums, rows)
+            for i in range(rows):
+                _to_floats(basis_sums[i], np.int64(0), routes.basis_gains, units[i], reduced)
+                units[i] = _quantize(reduced, pairs[i])
+        multiply(pairs, routes.panels, sums, rows)
+        for i in range(rows):
+            _to_floats(sums[i], routes.gains.size, routes.column_gains, units[i], out.weights[first + i])
+            if nprobe:
+                _choose(routes, sums[i], units[i], first + i, out, room)
+            if len(routes.shift):
+                shared = dot(x[first + i], routes.shift)
+                for j in range(nprobe):
+                    out.products[first + i, j] += shared
 
 
 @kernel
@@ -97,18 +132,3 @@ def add_by_list(x: Array, rows: Array, lists: Array, origin: Array, totals: Arra
         row, total = x[rows[i]], totals[lists[i]]
         for j in range(len(row)):
             total[j] += row[j] - origin[j]
-
-
-@kernel
-def project(x: Array, panels: Array, gains: Array, out: Array) -> None:
-    """Fill `out` with `x` times the int8 columns, each worth its gain."""
-    work, origin = np.zeros(padded(x.shape[1]), np.float32), np.zeros(x.shape[1], np.float32)
-    pairs = np.empty((len(x), len(work) // 2), np.int32)
-    sums = np.empty((len(x), len(panels) * PANEL), np.int32)
-    units = np.empty(len(x), np.float32)
-    for i in range(len(x)):
-        units[i] = quantize(x[i], origin, work, pairs[i])
-    multiply(pairs, panels, sums, len(x))
-    for i in range(len(x)):
-        for j in range(out.shape[1]):
-            out[i, j] = units[i] * gains[j] * np.float32(sums[i, j])

@@ -11,15 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from .blocks import BIAS_UNIT, BLOCK, LIVE, START, USED, Lists
+from .blocks import BIAS_UNIT, BLOCK, START, USED, Lists
 from .compiler import inline, kernel, subroutine
 from .estimates import BASE, BLOCK_NUMBER, CURVE, MASK, PROBE, TILT, estimate_blocks, estimate_exactly
-from .matmul import PANEL, multiply
-from .norms import dot
-from .route import GROUP, length_of, padded, quantize
+from .route import Routed
+from .scratch import scratch
 from .select import LARGEST, SLACK, cut, cutoff, report, smallest, sort
-from .tables import CHUNK_BITS, CHUNK_BYTES, MOST_LEVELS, PASS_CHUNKS, Tables, build_tables
-from .vector import CACHE_LINE, aligned, at_most, load, lowest_bit, prefetch
+from .tables import MOST_LEVELS, Tables, build_tables
+from .vector import CACHE_LINE, at_most, load, lowest_bit, prefetch
 
 _PREFETCH_BYTES = 3072
 _MOST_AHEAD = 64  # visits
@@ -28,11 +27,7 @@ _LOW_WORD = 0xFFFFFFFF  # a label is the probe above the position
 
 
 class Model(NamedTuple):
-    origin: Array  # float32 (d,): the data's centre for L2, zeros for inner product
-    centre: Array  # float32 (d,)
-    panels: Array  # int8 digits of the columns
-    gains: Array  # float32, padded to whole chunks: what one unit of each column is worth
-    radii: Array  # float32 (lists,): each centroid's distance from `origin`
+    radii: Array  # float32 (lists,): each centroid's distance from the routes' origin
     step_per_length: float  # the coarsest table step allowed, per unit of distance to the nearest centroid
     is_l2: bool
 
@@ -77,12 +72,11 @@ def _label(visits: Array, first_visit: int, index: int, first_probe: int) -> int
 
 
 @subroutine
-def _list_terms(model: Model, query: Array, length: float, probes: Array, products: Array, terms: Array) -> float:
+def _list_terms(model: Model, length: float, probes: Array, products: Array, terms: Array) -> float:
     """Fill in each probe's terms; return how much of the query its nearest centroid leaves."""
-    along_centre = 0.0 if model.is_l2 else np.float64(dot(query, model.centre))
     squared, left = length * length, np.inf
     for j in range(len(probes)):
-        radius, product = np.float64(model.radii[probes[j]]), along_centre + products[j]
+        radius, product = np.float64(model.radii[probes[j]]), np.float64(products[j])
         if model.is_l2:
             rest = squared + radius * radius - 2 * product
             terms[j, BASE], terms[j, TILT], terms[j, CURVE] = rest, radius * BIAS_UNIT, BIAS_UNIT
@@ -104,10 +98,10 @@ def _scan_promising(
     terms: Array,
     query: int,
     best: _Shortlists,
-    scratch: tuple[Array, Array, Array, Array],
+    room: tuple[Array, Array, Array, Array],
 ) -> None:
     """Start a query's shortlist from its `wanted` nearest lists, and cross those out in `probes`."""
-    visits, values, labels, minima = scratch
+    visits, values, labels, minima = room
     first_probe, limit, count = query * len(probes), LARGEST, 0
     if wanted < len(probes):
         for j in range(len(probes)):
@@ -155,11 +149,13 @@ def _scan_shared(
     tables: Tables,
     terms: Array,
     best: _Shortlists,
-    scratch: tuple[Array, Array, Array, Array],
+    room: tuple[Array, Array, Array, Array],
 ) -> None:
     """Scan the lists that are not crossed out in `probes`, each for all of its queries in turn."""
-    visits, estimates, ends, pairs = scratch
+    visits, estimates, ends, pairs = room
     queries, nprobe = probes.shape
+    for number in range(len(ends)):
+        ends[number] = 0
     for query in range(queries):
         for j in range(nprobe):
             ends[probes[query, j] + 1] += 1
@@ -190,8 +186,7 @@ def _scan_shared(
 
 @inline
 def _prefetch_query(tables: Tables, terms: Array, query: int, probe: int) -> None:
-    start = tables.spans[query, 0, 2]
-    for at in range(start, start + 2 * tables.spans[query, 0, 1], CACHE_LINE):
+    for at in range(tables.starts[query], tables.starts[query + 1], CACHE_LINE):
         prefetch(tables.entries, at)
     prefetch(terms, probe * terms.shape[1])
 
@@ -218,78 +213,43 @@ def _finish(
 
 
 @kernel
-def scan(
-    queries: Array,
-    probes: Array,
-    products: Array,
-    model: Model,
-    lists: Lists,
-    allowed: Allowed,
-    ranked: bool,
-    scores: Array,
-    rows: Array,
-) -> int:
-    """Fill `scores` and `rows`, given what `route` found; `probes` is used up.
-
-    Returns the fewest rows that any query's lists held, and leaves each query's count in `products[:, 0]`.
-    """
-    (count, k), nprobe, nlist = rows.shape, probes.shape[1], len(model.radii)
-    held, most_blocks = np.empty(count, np.float32), 0
+def scan(routed: Routed, model: Model, lists: Lists, allowed: Allowed, ranked: bool, scores: Array, rows: Array) -> None:
+    """Fill (n, k) `scores` and `rows`, padding where the lists hold too few. Overwrites `routed.probes`."""
+    (count, k), (probes, products, weights, lengths) = rows.shape, routed
+    nprobe, nlist, most_blocks = probes.shape[1], len(model.radii), 0
     for query in range(count):
-        blocks = live = 0
-        for number in probes[query]:
-            blocks, live = blocks + _blocks_in(allowed.table, number), live + allowed.table[number, LIVE]
-        held[query], most_blocks = live, max(most_blocks, blocks)
-    size, chunks = k + k // 4 + 6 if ranked else k, len(model.gains) // CHUNK_BITS
+        blocks = 0
+        for j in range(nprobe):
+            blocks += _blocks_in(allowed.table, probes[query, j])
+        most_blocks = max(most_blocks, blocks)
+    size, table_bytes = k + k // 4 + 6 if ranked else k, 4 * weights.shape[1]
     shared = count * nprobe >= _SHARING * nlist and count > 4 and nprobe > 2
-    promising = 1 + nprobe // 16 if shared else nprobe
+    promising, places = (1 + nprobe // 16, 2 * size + SLACK) if shared else (nprobe, size)
 
-    most_passes, room = MOST_LEVELS * (chunks // PASS_CHUNKS + 1), 2 * size + SLACK if shared else size
-    entries = np.empty(count * MOST_LEVELS * chunks * 2 * CHUNK_BYTES + CACHE_LINE, np.uint8)
     tables = Tables(
-        entries,
-        np.empty(count, np.int32),
-        np.empty((count, most_passes, 3), np.int32),
-        np.empty((count, most_passes), np.float32),
-        np.empty(count, np.float32),
+        scratch(count * MOST_LEVELS * table_bytes, np.uint8),
+        scratch(count + 1, np.int64),
+        scratch((count, MOST_LEVELS), np.float32),
+        scratch(count, np.float32),
     )
     best = _Shortlists(
-        np.empty((count, room + SLACK), np.float32),
-        np.empty((count, room), np.int64),
-        np.empty(count, np.int64),
-        np.empty(count, np.float32),
+        scratch((count, places + SLACK), np.float32),
+        scratch((count, places), np.int64),
+        scratch(count, np.int64),
+        scratch(count, np.float32),
         size,
     )
-    terms = np.empty((count * nprobe, 3), np.float32)
-    weights = np.empty((count if ranked else 1, len(model.gains)), np.float32)
-    exact, peaks = np.empty(chunks * 2 * CHUNK_BYTES, np.float32), np.empty(chunks, np.float32)
-    work = np.zeros(padded(queries.shape[1]), np.float32)
-    pairs = np.empty((min(count, GROUP), len(work) // 2), np.int32)
-    sums, units = np.empty((len(pairs), len(model.panels) * PANEL), np.int32), np.empty(GROUP, np.float32)
-    values = np.empty(max(most_blocks * BLOCK, nprobe) + SLACK, np.float32)
-    minima = np.empty(3 * size + 2 * SLACK, np.float32)
-    visits = np.empty((max(most_blocks, len(lists.blocks) * shared) + _MOST_AHEAD, 3), np.int32)
-    scratch = visits, values, np.empty(len(values), np.int64), minima
+    terms, exact = scratch((count * nprobe, 3), np.float32), scratch(table_bytes, np.float32)
+    values = scratch(max(most_blocks * BLOCK, nprobe) + SLACK, np.float32)
+    visits = scratch((max(most_blocks, len(lists.blocks) * shared) + _MOST_AHEAD, 3), np.int32)
+    labels, minima = scratch(len(values), np.int64), scratch(3 * size + 2 * SLACK, np.float32)
+    ends, pairs = scratch((nlist + 1) * shared, np.int32), scratch((count * nprobe * shared, 2), np.int32)
 
-    end, factor = aligned(entries), np.float32(-2 if model.is_l2 else -1)
-    for first in range(0, count, GROUP):
-        members = min(GROUP, count - first)
-        for i in range(members):
-            units[i] = quantize(queries[first + i], model.origin, work, pairs[i])
-        multiply(pairs, model.panels, sums, members)
-        for i in range(members):
-            query, length = first + i, np.float64(length_of(units[i]))
-            own = weights[query if ranked else 0]
-            for j in range(len(own)):
-                own[j] = factor * units[i] * model.gains[j] * np.float32(sums[i, j])
-            left = _list_terms(model, queries[query], length, probes[query], products[query], terms[query * nprobe :])
-            end = build_tables(own, -factor * left * model.step_per_length, tables, query, end, exact, peaks)
-            _scan_promising(lists.blocks, allowed, probes[query], promising, tables, terms, query, best, scratch)
-    if shared:
-        order = np.zeros(nlist + 1, np.int32), np.empty((count * nprobe, 2), np.int32)
-        _scan_shared(lists.blocks, allowed, probes, tables, terms, best, (visits, values, *order))
-    _finish(lists, weights, terms, best, ranked, minima, scores, rows)
-    fewest = LARGEST
+    tables.starts[0], room = 0, (visits, values, labels, minima)
     for query in range(count):
-        products[query, 0], fewest = held[query], min(fewest, held[query])
-    return int(fewest)
+        left = _list_terms(model, np.float64(lengths[query]), probes[query], products[query], terms[query * nprobe :])
+        build_tables(weights[query], left * model.step_per_length, tables, query, exact)
+        _scan_promising(lists.blocks, allowed, probes[query], promising, tables, terms, query, best, room)
+    if shared:
+        _scan_shared(lists.blocks, allowed, probes, tables, terms, best, (visits, values, ends, pairs))
+    _finish(lists, weights, terms, best, ranked, minima, scores, rows)

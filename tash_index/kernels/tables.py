@@ -1,8 +1,9 @@
 """Each query's lookup tables: for every 4 code bits, the 16 signed sums of their weights.
 
-Entries have 6 bits, so that four of them add up in a byte. When that is too coarse (a few strong
-columns, or a query far from the centre of tight clusters), the leading part of the code gets a coarse
-pass of its own, and later passes carry only what that one rounded away.
+Entries are shifted to start at 0 and rounded so that the four tables of bytes j and j + 4 of a chunk add
+up within a byte. Every byte mixes strong and weak columns, so those sums are about equally large. When
+the rounding is still too coarse (a query far from the centre of tight clusters), further passes carry
+what the one before rounded away.
 """
 
 from typing import NamedTuple
@@ -11,72 +12,58 @@ import numpy as np
 
 from ..arrays import Array
 from .compiler import subroutine
-from .vector import convert, greatest_lane, load, maximum, multiply_add, splat, store
+from .vector import convert, load, multiply_add, splat, store
 
 ENTRIES = 16
 CHUNK_BITS = 64
 CHUNK_BYTES = CHUNK_BITS // 8 * ENTRIES  # of a block's codes, and of their low or their high tables
 MOST_LEVELS = 4
-PASS_CHUNKS = 64  # more would overflow a 16-bit sum
-_MIDDLE = 31
+_LARGEST_SUM = np.float32(252.9)  # four roundings may add 2
 _SIGNS = (2 * (np.arange(ENTRIES) >> np.arange(4)[:, None] & 1) - 1).astype(np.float32)
 
 
 class Tables(NamedTuple):
-    """`weights·b ≈ constant + Σ step · (sum of entries)`, summed over a query's passes."""
+    """`weights·b ≈ constant + Σ step · (sum of entries)`, summed over a query's levels."""
 
-    entries: Array  # uint8, all queries' end to end; a chunk has its low halves' tables, then its high halves'
-    passes: Array  # int32 (queries,)
-    spans: Array  # int32 (queries, passes, 3): first and end offset in a block, and offset in `entries`
-    steps: Array  # float32 (queries, passes)
+    entries: Array  # uint8, all queries' end to end; a chunk has its bytes' low tables, then their high ones
+    starts: Array  # int64 (queries + 1,): offsets in `entries`
+    steps: Array  # float32 (queries, MOST_LEVELS)
     constants: Array  # float32 (queries,)
 
 
 @subroutine
-def build_tables(
-    weights: Array, coarsest_step: float, tables: Tables, query: int, start: int, exact: Array, peaks: Array
-) -> int:
-    """Write one query's entries from `start` on, and return where they end.
+def build_tables(weights: Array, coarsest_step: float, tables: Tables, query: int, exact: Array) -> None:
+    """Write one query's entries after those of the one before. `exact` is room for the unrounded ones."""
+    widest, constant = np.float32(1e-30), 0.0
+    for chunk in range(len(weights) // CHUNK_BITS):
+        for pair in range(4):
+            peaks = np.float32(0)
+            for member in range(4):
+                byte, half = pair + member // 2 * 4, member % 2
+                at = np.uint64(chunk * CHUNK_BITS + 8 * byte + 4 * half)
+                a, b = weights[at], weights[at + np.uint64(1)]
+                c, d = weights[at + np.uint64(2)], weights[at + np.uint64(3)]
+                peak = (abs(a) + abs(b)) + (abs(c) + abs(d))
+                sums = multiply_add(splat(peak, ENTRIES), load(_SIGNS, 0, ENTRIES), a)
+                sums = multiply_add(sums, load(_SIGNS, ENTRIES, ENTRIES), b)
+                sums = multiply_add(sums, load(_SIGNS, 2 * ENTRIES, ENTRIES), c)
+                sums = multiply_add(sums, load(_SIGNS, 3 * ENTRIES, ENTRIES), d)
+                store(exact, (2 * chunk + half) * CHUNK_BYTES + byte * ENTRIES, sums)
+                peaks += peak
+            widest, constant = max(widest, 2 * peaks), constant - np.float64(peaks)
 
-    `exact` is room for the unrounded entries, and `peaks` for each chunk's largest.
-    """
-    chunks = len(peaks)
-    for chunk in range(chunks):
-        peak = splat(np.float32(0), ENTRIES)
-        for nibble in range(CHUNK_BITS // 4):
-            sums = splat(np.float32(0), ENTRIES)
-            for bit in range(4):
-                weight = weights[np.uint64(chunk * CHUNK_BITS + 4 * nibble + bit)]
-                sums = multiply_add(sums, load(_SIGNS, bit * ENTRIES, ENTRIES), weight)
-            store(exact, (2 * chunk + nibble % 2) * CHUNK_BYTES + nibble // 2 * ENTRIES, sums)
-            peak = maximum(sums, peak)
-        peaks[chunk] = greatest_lane(peak)
-
-    passes, constant = 0, 0.0
+    start, step = tables.starts[query], np.float32(widest / _LARGEST_SUM)
     for level in range(MOST_LEVELS):
-        largest, too_coarse = np.float32(1e-30), 0
-        for chunk in range(chunks):
-            largest = max(largest, peaks[chunk])
-            if peaks[chunk] > _MIDDLE * coarsest_step and level < MOST_LEVELS - 1:
-                too_coarse = chunk + 1
-        step, covered = largest / np.float32(_MIDDLE + 0.45), too_coarse if too_coarse else chunks
-        halfway, per_step = splat(np.float32(_MIDDLE + 0.5), ENTRIES), np.float32(1) / step
-        for at in range(0, covered * 2 * CHUNK_BYTES, ENTRIES):
+        last, per_step = step <= coarsest_step or level == MOST_LEVELS - 1, np.float32(1) / step
+        for at in range(0, len(exact), ENTRIES):
             sums = load(exact, at, ENTRIES)
-            entries = convert(multiply_add(halfway, sums, per_step), np.int32)
+            entries = convert(multiply_add(splat(np.float32(0.5), ENTRIES), sums, per_step), np.int32)
             store(tables.entries, start + at, convert(entries, np.uint8))
-            if too_coarse:
-                store(exact, at, multiply_add(sums, convert(entries - _MIDDLE, np.float32), -step))
-        for chunk in range(0, covered, PASS_CHUNKS):
-            span = tables.spans[query, passes]
-            span[0], span[1], span[2] = chunk * CHUNK_BYTES, min(chunk + PASS_CHUNKS, covered) * CHUNK_BYTES, start
-            tables.steps[query, passes] = step
-            passes += 1
-        start += covered * 2 * CHUNK_BYTES
-        constant -= float(step) * _MIDDLE * covered * (CHUNK_BITS // 4)
-        if not too_coarse:
+            if not last:
+                store(exact, at, multiply_add(sums + step / 2, convert(entries, np.float32), -step))
+        tables.steps[query, level], start = step, start + len(exact)
+        if last:
             break
-        for chunk in range(covered):
-            peaks[chunk] = step * np.float32(0.51)
-    tables.passes[query], tables.constants[query] = passes, constant
-    return start
+        constant -= np.float64(step) / 2 * (len(exact) // ENTRIES)
+        step = np.float32(4) * step / _LARGEST_SUM
+    tables.starts[query + 1], tables.constants[query] = start, constant

@@ -134,17 +134,6 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Lowering:
 
 
 @_operation
-def aligned(typing: Any, array: Any) -> Lowering:
-    """The offset of the first cache line that starts in a byte array."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.ptrtoint(context.make_array(array)(context, builder, arguments[0]).data, cgutils.intp_t)
-        return builder.and_(builder.neg(address), address.type(CACHE_LINE - 1))
-
-    return types.intp(array), lower
-
-
-@_operation
 def splat(typing: Any, value: Any, lanes: Any) -> Lowering:
     vector = Vector(types.unliteral(value), lanes.literal_value)
     return vector(value, lanes), lambda context, builder, _, args: _as_vector(

@@ -7,8 +7,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..encoder.binary_model import BinaryModel, scales
-from ..kernels.blocks import TRAILING_BYTES
-from ..kernels.route import route
+from ..encoder.digits import follow
+from ..encoder.model_training import train_model
+from ..kernels.blocks import LIVE, TRAILING_BYTES
 from ..kernels.scan import Allowed, scan
 from ..storage import Tree
 from .block_lists import BlockLists
@@ -47,7 +48,7 @@ class InvertedStore:
         nlist = (
             layout.nlist if isinstance(layout.nlist, int) else automatic_nlist(layout, len(x), expected_rows)
         )
-        return cls(BinaryModel.train(x, layout.metric, layout.nbits, nlist, layout.seed))
+        return cls(train_model(x, layout.metric, layout.nbits, nlist, layout.seed))
 
     def encode(self, x: Array) -> Array:
         return self._model.encode(x)
@@ -94,14 +95,14 @@ class InvertedStore:
     def _search(
         self, queries: Array, k: int, nprobe: int, visible: Allowed, least_rows: int, ranked: bool
     ) -> tuple[Array, Array]:
-        count, model = len(queries), self._model
-        probes, products = np.empty((count, nprobe), np.int32), np.empty((count, nprobe), np.float32)
-        route(queries, model.routes, nprobe, probes, products)
-        scores, rows = np.empty((count, k), np.float32), np.empty((count, k), np.int64)
-        fewest = scan(queries, probes, products, model.for_scan, self._lists.lists, visible, ranked, scores, rows)
-        if fewest < least_rows and nprobe < self.nlist:
-            again, wider = products[:, 0] < least_rows, min(2 * nprobe, self.nlist)
-            scores[again], rows[again] = self._search(queries[again], k, wider, visible, least_rows, ranked)
+        """Queries whose lists hold fewer than `least_rows` rows probe twice as many, and so on."""
+        routed = follow(self._model.routes, queries, nprobe)
+        short = visible.table[:, LIVE][routed.probes].sum(axis=1) < least_rows
+        scores, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+        scan(routed, self._model.for_scan, self._lists.lists, visible, ranked, scores, rows)
+        if nprobe < self.nlist and short.any():
+            wider = min(2 * nprobe, self.nlist)
+            scores[short], rows[short] = self._search(queries[short], k, wider, visible, least_rows, ranked)
         return scores, rows
 
     def model(self) -> Tree:

@@ -1,0 +1,105 @@
+"""Training the inverted lists' model: centroids, basis and frame, then the choices that rest on trials."""
+
+import itertools
+
+import numpy as np
+
+from ..arrays import Array, held_out_rows, sample_rows
+from ..kernels.code_fields import Estimator
+from ..parallel import map_chunks, serial_blas
+from .basis import choose_axes
+from .binary_model import BinaryModel, scales
+from .centroids import Centroids, Clustering, kmeans, squared_lengths
+from .digits import Digits
+from .frame import Frame
+from .frame_training import rows_wanted, train_frame
+
+_ESTIMATORS = [Estimator(*pair) for pair in itertools.product((-1.0, -0.5, 0.0, 0.5), (1.0, 0.75, 0.5))]
+_JUDGING_ROWS, _JUDGING_ROWS_PER_LIST, _JUDGING_NEIGHBOURS = 4000, 300, 5
+_OPTIMISMS = (0.0, 0.025, 0.05, 0.075, 0.1, 0.14, 0.2, 0.3, 0.45, 0.7, 1.0)
+_TRIAL_QUERIES, _TRIAL_ROWS = 300, 100_000
+
+
+def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int) -> BinaryModel:
+    """At most one list per row of `x`."""
+    rng = np.random.default_rng(seed)
+    usable = np.delete(np.arange(len(x)), held_out_rows(len(x)) if len(x) >= 2 * nlist else [])
+    with serial_blas():
+        clustering = kmeans(x, usable, min(nlist, len(x)), metric == "cosine", rng)
+        centroids, rows, lists, squared_residual = clustering
+        axes, basis = choose_axes(x, clustering, nbits, rng), None
+        if axes is not None:
+            basis = Digits.rounded(axes.T)
+            spokes = centroids.spokes @ axes
+            centroids = Centroids.rounded(centroids.centre, spokes, squared_residual, basis, centroids.spherical)
+
+        chosen = sample_rows(np.arange(len(rows)), max(rows_wanted(nbits), 16 * nlist), rng)
+        residuals = centroids.residuals(x[rows[chosen]], lists[chosen])
+        lengths = np.sqrt(squared_lengths(residuals))
+        # A list's only member leaves nothing but the centroid's rounding.
+        telling = (lengths > 0) & (np.bincount(lists)[lists[chosen]] > 1)
+        frame, noise = train_frame(residuals[telling] / lengths[telling, None], axes, nbits, rng)
+
+        promises = _promises(x, clustering, lists[chosen], lengths, rng) if metric == "ip" else None
+        model = BinaryModel(metric, centroids, Frame(frame.columns, basis, frame.ridge), noise, promises)
+        model.estimator = _best_estimator(model, x, clustering, rng)
+        model.typical_scale = float(scales(model.encode(x[sample_rows(rows, 256, rng)])).mean())
+    return model
+
+
+def _promises(x: Array, clustering: Clustering, owners: Array, lengths: Array, rng: np.random.Generator) -> Array:
+    """A wide list may hold a better match than its centroid suggests: a share of its residuals' length.
+
+    The share is the one that reaches sample queries' best matches after the fewest rows.
+    """
+    centroids, rows, lists, _ = clustering
+    squares = np.bincount(owners, np.square(lengths, dtype=np.float64), centroids.count)
+    spreads = np.sqrt(squares / np.maximum(np.bincount(owners, minlength=centroids.count), 1)).astype(np.float32)
+    sizes = np.bincount(lists, minlength=centroids.count)
+    queries = x[sample_rows(np.arange(len(x)), _TRIAL_QUERIES, rng)]
+    chosen = sample_rows(np.arange(len(rows)), _TRIAL_ROWS, rng)
+    matches = np.hstack(map_chunks(lambda at: queries @ (x[rows[chosen[at]]] - centroids.centre).T, len(chosen), 8192))
+    depth = min(_JUDGING_NEIGHBOURS + 1, len(chosen))
+    wanted = lists[chosen[np.argpartition(matches, -depth, axis=1)[:, -depth:]]]
+    products, reaches = queries @ centroids.spokes.T, np.sqrt(squared_lengths(queries))[:, None] * spreads
+
+    def rows_scanned(optimism: float) -> float:
+        order = np.argsort(-products - optimism * reaches, axis=1)
+        scanned = np.empty(order.shape)
+        np.put_along_axis(scanned, order, sizes[order].cumsum(axis=1), axis=1)
+        return float(np.sqrt(np.take_along_axis(scanned, wanted, axis=1)).mean())
+
+    return np.float32(min(_OPTIMISMS, key=rows_scanned)) * spreads
+
+
+def _best_estimator(model: BinaryModel, x: Array, clustering: Clustering, rng: np.random.Generator) -> Estimator:
+    """The one under which the rows of some lists best find their neighbours among each other."""
+    _, rows, lists, _ = clustering
+    sizes = np.minimum(np.bincount(lists), _JUDGING_ROWS_PER_LIST)
+    order = rng.permutation(np.flatnonzero(sizes > 4 * _JUDGING_NEIGHBOURS))
+    judged = order[: np.searchsorted(np.cumsum(sizes[order]), _JUDGING_ROWS) + 1]
+    if not len(judged):
+        return model.estimator
+
+    def hits(part: slice) -> Array:
+        number = judged[part.start]
+        members = x[rows[lists == number][:_JUDGING_ROWS_PER_LIST]]
+        return _neighbour_hits(model, members, np.full(len(members), number, np.int32))
+
+    return _ESTIMATORS[int(np.sum(map_chunks(hits, len(judged), 1), axis=0).argmax())]
+
+
+def _neighbour_hits(model: BinaryModel, members: Array, lists: Array) -> Array:
+    """For each estimator, how many of the members' true neighbours it ranks first."""
+    coded, shift = model.choose_bits(members, lists), model.anchors(lists[:1])
+    queries = members - model.origin - (shift if model.is_l2 else 0)
+
+    def nearest(vectors: Array, offsets: Array | float) -> Array:
+        residuals = vectors - shift
+        scores = -2 * queries @ residuals.T + (offsets + squared_lengths(residuals) if model.is_l2 else 0)
+        np.fill_diagonal(scores, np.inf)
+        return scores <= np.partition(scores, _JUDGING_NEIGHBOURS, axis=1)[:, _JUDGING_NEIGHBOURS, None]
+
+    trials = [model.assemble(coded, estimator) for estimator in _ESTIMATORS]
+    truth, directions = nearest(members - model.origin, 0), model.directions(trials[0])
+    return np.array([(nearest(*model.expand(codes, directions)) & truth).sum() for codes in trials])
