@@ -81,6 +81,11 @@ class IdTable:
     def live_rows(self) -> Array:
         return np.flatnonzero(self.live) if self.removed else np.arange(self.rows)
 
+    @property
+    def explicit(self) -> Array | None:
+        """The int32 or int64 id of each row, unless every id equals its row."""
+        return None if self._ids is None else self._ids.values
+
     def ids_of(self, rows: Array) -> Array:
         """int64 ids, in the shape of `rows`. Row -1 gives -1."""
         if self._ids is None or not self.rows:

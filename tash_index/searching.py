@@ -64,7 +64,7 @@ class Search:
 
     def __init__(self, collection: Collection, settings: SearchParameters) -> None:
         self._collection, self._k_factor = collection, settings.k_factor
-        self._effort, self._available, self._allowed = effort(collection, settings), collection.ntotal, None
+        self.effort, self._available, self._allowed = effort(collection, settings), collection.ntotal, None
         self._every_row = None  # the rows to score exactly, where the codes are not used
         if settings.sel is not None:
             rows, self._allowed = _prepare(collection, settings.sel)
@@ -72,7 +72,7 @@ class Search:
         elif collection.store is None:
             self._every_row = collection.ids.live_rows()[None]
 
-    def _shortlist(self, k: int) -> int:
+    def shortlist(self, k: int) -> int:
         if self._k_factor is None:
             wanted = max(int(k * default_k_factor(self._collection)), _LEAST_DEFAULT_SHORTLIST)
         else:
@@ -86,8 +86,8 @@ class Search:
         if candidates is None:
             assert store is not None
             if vectors is None:
-                return store.search(queries, k, self._effort, self._allowed, True)
-            candidates = store.search(queries, self._shortlist(k), self._effort, self._allowed, False)[1]
+                return store.search(queries, k, self.effort, self._allowed, True)
+            candidates = store.search(queries, self.shortlist(k), self.effort, self._allowed, False)[1]
         assert vectors is not None
         return vectors.rescore(queries, candidates, k)
 
@@ -95,9 +95,9 @@ class Search:
         store, layout = self._collection.store, self._collection.layout
         scanned = self._available * (layout.nbits // 8 if self._every_row is None else 4 * layout.d)
         if isinstance(store, InvertedStore) and self._allowed is None and self._every_row is None:
-            scanned = scanned * self._effort // store.nlist
+            scanned = scanned * self.effort // store.nlist
         limit = min(
-            _MOST_QUERIES, _BYTES_PER_TASK // (scanned + 1), _CANDIDATES_PER_TASK // self._shortlist(k)
+            _MOST_QUERIES, _BYTES_PER_TASK // (scanned + 1), _CANDIDATES_PER_TASK // self.shortlist(k)
         )
         threads = thread_count()
         tasks = math.ceil(count / max(limit, 1) / threads) * threads

@@ -24,8 +24,10 @@ def choose_axes(x: Array, clustering: Clustering, nbits: int, rng: np.random.Gen
     # Judged on other rows, since a sample's own spectrum looks steeper than it is.
     chosen = sample_rows(np.arange(len(rows)), 1500, rng)
     variances = np.square(centroids.residuals(x[rows[chosen]], lists[chosen]) @ axes).mean(axis=0)
-    ordered = np.sort(variances)[::-1]
-    coded = np.flatnonzero(variances >= ordered[useful_axes(ordered, nbits) - 1])[-1] + 1
+    # An error along an axis matters in proportion to the queries' own variance there.
+    stakes = np.square(variances / max(variances.max(), 1e-35))
+    ordered = np.sort(stakes)[::-1]
+    coded = np.flatnonzero(stakes >= ordered[useful_axes(ordered, nbits) - 1])[-1] + 1
     spokes = sample_rows(centroids.spokes, 512, rng)
     lost = (np.square(spokes).sum() - np.square(spokes @ axes).sum(axis=0).cumsum()) / len(spokes)
     rank = max(coded, 1 + np.count_nonzero(lost > _MOST_LOST * squared_residual))

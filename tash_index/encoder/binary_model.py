@@ -51,7 +51,9 @@ class Coded(NamedTuple):
 
 
 class BinaryModel:
-    def __init__(self, metric: str, centroids: Centroids, frame: Frame, noise: float, promises: Array | None) -> None:
+    def __init__(
+        self, metric: str, centroids: Centroids, frame: Frame, noise: float, promises: Array | None
+    ) -> None:
         """`noise` is a code's error variance along a unit residual. For "ip" only, `promises` says by how
         much each list may beat its centroid on a unit query."""
         self.is_l2, self.centroids, self.frame = metric == "l2", centroids, frame
@@ -90,7 +92,9 @@ class BinaryModel:
         if len(x) <= _CHUNK:
             return self.assemble(self.choose_bits(x, lists), self.estimator)
         parts = (slice(start, start + _CHUNK) for start in range(0, len(x), _CHUNK))
-        return np.concatenate([self.assemble(self.choose_bits(x[at], lists[at]), self.estimator) for at in parts])
+        return np.concatenate(
+            [self.assemble(self.choose_bits(x[at], lists[at]), self.estimator) for at in parts]
+        )
 
     def check_codes(self, codes: Array) -> None:
         fields = trailer(codes)
@@ -125,7 +129,9 @@ class BinaryModel:
         tree = {
             "centre": centroids.centre,
             "basis": {} if frame.basis is None else frame.basis._asdict(),
-            "spokes": dict(zip(("coarse", "fine"), (plane._asdict() for plane in centroids.planes), strict=False)),
+            "spokes": dict(
+                zip(("coarse", "fine"), (plane._asdict() for plane in centroids.planes), strict=False)
+            ),
             "columns": frame.columns._asdict(),
             "ridge": frame.ridge,
             "noise": self.noise,
@@ -146,7 +152,11 @@ class BinaryModel:
         model = cls(
             metric,
             Centroids(array_field(tree, "centre", np.float32, d), (coarse, *fine), basis, metric == "cosine"),
-            Frame(Digits.restore(tree["columns"], nbits, rank), basis, checks.real(tree["ridge"], "ridge", 1e-12, 1e6)),
+            Frame(
+                Digits.restore(tree["columns"], nbits, rank),
+                basis,
+                checks.real(tree["ridge"], "ridge", 1e-12, 1e6),
+            ),
             checks.real(tree["noise"], "noise", 0, 1e6),
             array_field(tree, "promises", np.float32, count) if metric == "ip" else None,
         )

@@ -25,7 +25,9 @@ class Centroids:
     """Each centroid is the centre plus a spoke. A vector belongs to the nearest or, if `spherical`, to
     the one at the least angle; the centre is then zero."""
 
-    def __init__(self, centre: Array, planes: tuple[Digits, ...], basis: Digits | None, spherical: bool) -> None:
+    def __init__(
+        self, centre: Array, planes: tuple[Digits, ...], basis: Digits | None, spherical: bool
+    ) -> None:
         self.centre, self.planes, self.basis, self.spherical = centre, planes, basis, spherical
         self.spokes = np.sum([plane.floats(basis) for plane in planes], axis=0)
         self.count = len(self.spokes)
@@ -86,4 +88,6 @@ def kmeans(x: Array, usable: Array, count: int, spherical: bool, rng: np.random.
             crowding = np.square(sizes[lists], dtype=np.float64)
             donors = rng.choice(len(rows), len(small), p=crowding / crowding.sum())
             spokes[small] = 0.75 * spokes[lists[donors]] + 0.25 * (x[rows[donors]] - centre)
-    return Clustering(Centroids.rounded(centre, spokes, squared_residual, None, spherical), rows, lists, squared_residual)
+    return Clustering(
+        Centroids.rounded(centre, spokes, squared_residual, None, spherical), rows, lists, squared_residual
+    )

@@ -62,7 +62,9 @@ class Frame:
 
     def decode(self, packed: Array) -> Array:
         """Wb for each row of uint8 (n, nbits / 8) codes."""
-        return self._decoder.apply(2 * np.unpackbits(packed, axis=1, bitorder="little").astype(np.float32) - 1)
+        return self._decoder.apply(
+            2 * np.unpackbits(packed, axis=1, bitorder="little").astype(np.float32) - 1
+        )
 
     @cached_property
     def _routes(self) -> Routes:

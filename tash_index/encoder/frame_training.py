@@ -23,7 +23,9 @@ def rows_wanted(nbits: int) -> int:
     return max(_SETTLING_ROWS, _ROWS_PER_BIT * nbits)
 
 
-def train_frame(whole: Array, axes: Array | None, nbits: int, rng: np.random.Generator) -> tuple[Frame, float]:
+def train_frame(
+    whole: Array, axes: Array | None, nbits: int, rng: np.random.Generator
+) -> tuple[Frame, float]:
     """The frame for float32 (n, d) unit vectors, and its error variance along a typical one of them.
 
     With (d, rank) `axes`, the columns are coordinates on those. Call it under `serial_blas`.
@@ -76,7 +78,9 @@ def _topped_up(units: Array, least: int, rng: np.random.Generator) -> Array:
 
 def _tash_start(units: Array, nbits: int, rng: np.random.Generator) -> Array:
     sample = sample_rows(units, max(4000, 4 * nbits), rng)
-    tash = TASH(nbits, dim=min(nbits // 2, units.shape[1]), rounds=2, rotations=0, seed=int(rng.integers(1 << 31)))
+    tash = TASH(
+        nbits, dim=min(nbits // 2, units.shape[1]), rounds=2, rotations=0, seed=int(rng.integers(1 << 31))
+    )
     signs = np.where(tash.fit(sample).transform(sample) > 0, np.float32(1), np.float32(-1))
     return _least_squares(signs, sample)
 

@@ -31,7 +31,9 @@ def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int) -> Bin
         if axes is not None:
             basis = Digits.rounded(axes.T)
             spokes = centroids.spokes @ axes
-            centroids = Centroids.rounded(centroids.centre, spokes, squared_residual, basis, centroids.spherical)
+            centroids = Centroids.rounded(
+                centroids.centre, spokes, squared_residual, basis, centroids.spherical
+            )
 
         chosen = sample_rows(np.arange(len(rows)), max(rows_wanted(nbits), 16 * nlist), rng)
         residuals = centroids.residuals(x[rows[chosen]], lists[chosen])
@@ -47,18 +49,24 @@ def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int) -> Bin
     return model
 
 
-def _promises(x: Array, clustering: Clustering, owners: Array, lengths: Array, rng: np.random.Generator) -> Array:
+def _promises(
+    x: Array, clustering: Clustering, owners: Array, lengths: Array, rng: np.random.Generator
+) -> Array:
     """A wide list may hold a better match than its centroid suggests: a share of its residuals' length.
 
     The share is the one that reaches sample queries' best matches after the fewest rows.
     """
     centroids, rows, lists, _ = clustering
     squares = np.bincount(owners, np.square(lengths, dtype=np.float64), centroids.count)
-    spreads = np.sqrt(squares / np.maximum(np.bincount(owners, minlength=centroids.count), 1)).astype(np.float32)
+    spreads = np.sqrt(squares / np.maximum(np.bincount(owners, minlength=centroids.count), 1)).astype(
+        np.float32
+    )
     sizes = np.bincount(lists, minlength=centroids.count)
     queries = x[sample_rows(np.arange(len(x)), _TRIAL_QUERIES, rng)]
     chosen = sample_rows(np.arange(len(rows)), _TRIAL_ROWS, rng)
-    matches = np.hstack(map_chunks(lambda at: queries @ (x[rows[chosen[at]]] - centroids.centre).T, len(chosen), 8192))
+    matches = np.hstack(
+        map_chunks(lambda at: queries @ (x[rows[chosen[at]]] - centroids.centre).T, len(chosen), 8192)
+    )
     depth = min(_JUDGING_NEIGHBOURS + 1, len(chosen))
     wanted = lists[chosen[np.argpartition(matches, -depth, axis=1)[:, -depth:]]]
     products, reaches = queries @ centroids.spokes.T, np.sqrt(squared_lengths(queries))[:, None] * spreads
@@ -72,7 +80,9 @@ def _promises(x: Array, clustering: Clustering, owners: Array, lengths: Array, r
     return np.float32(min(_OPTIMISMS, key=rows_scanned)) * spreads
 
 
-def _best_estimator(model: BinaryModel, x: Array, clustering: Clustering, rng: np.random.Generator) -> Estimator:
+def _best_estimator(
+    model: BinaryModel, x: Array, clustering: Clustering, rng: np.random.Generator
+) -> Estimator:
     """The one under which the rows of some lists best find their neighbours among each other."""
     _, rows, lists, _ = clustering
     sizes = np.minimum(np.bincount(lists), _JUDGING_ROWS_PER_LIST)

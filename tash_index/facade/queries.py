@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
+from .. import checks, shortcut
 from ..arrays import Array
 from ..collection import CHUNK
 from ..keys import checked_keys
@@ -42,13 +42,14 @@ class Queries(IndexState):
 
         `filter` limits the search to some ids: the ids themselves, or a FAISS selector.
         """
-        x, k = checks.vectors(x, self._collection.layout.d), checks.integer(k, "k")
-        settings = self._settings_with(params, filter)
+        settings = self._settings if params is None and filter is None else self._settings_with(params, filter)
         with self._lock.reading():
             collection = self._collection
-            scores, rows = Search(collection, settings).nearest(x, k, self.verbose)
-            ids = collection.ids.ids_of(rows)
-        results = self._distances(scores), ids
+            results = shortcut.search(collection, settings, x, k) if settings.sel is None else None
+            if results is None:
+                x, k = checks.vectors(x, collection.layout.d), checks.integer(k, "k")
+                scores, rows = Search(collection, settings).nearest(x, k, self.verbose)
+                results = self._distances(scores), collection.ids.ids_of(rows)
         return results if D is None and I is None else _deliver(results, D=D, I=I)
 
     def search_and_reconstruct(

@@ -78,7 +78,9 @@ def _products_in_passes(blocks: Array, block_at: int, ahead: int, tables: Tables
     while table_at < tables.starts[query + 1]:
         for start in range(0, side, _PASS_BYTES):
             end = min(start + _PASS_BYTES, side)
-            sums = _entry_sums(blocks, block_at + start, block_at + end, ahead, tables.entries, table_at + 2 * start)
+            sums = _entry_sums(
+                blocks, block_at + start, block_at + end, ahead, tables.entries, table_at + 2 * start
+            )
             products = multiply_add(products, sums, tables.steps[query, level])
         table_at, level = table_at + 2 * _whole_chunks(side), level + 1
     return products
@@ -127,14 +129,18 @@ def estimate_blocks(
         else:
             products = _products_in_passes(blocks, block_at, gap, tables, query)
         probe = np.uint64(first_probe + visits[i, PROBE])
-        estimates = where(visits[i, MASK], _from_products(blocks, block_at + side, products, terms, probe), INFINITY)
+        estimates = where(
+            visits[i, MASK], _from_products(blocks, block_at + side, products, terms, probe), INFINITY
+        )
         store(out, at, estimates)
         least, at = minimum(estimates, least), at + BLOCK
     return least_lane(least)
 
 
 @subroutine
-def estimate_exactly(block: Array, slot: int, weights: Array, terms: Array, probe: int, lanes: Array) -> np.float32:
+def estimate_exactly(
+    block: Array, slot: int, weights: Array, terms: Array, probe: int, lanes: Array
+) -> np.float32:
     """One row's estimate from the unrounded weights."""
     code_bytes = len(block) // BLOCK - SIDE_BYTES
     total, lane = splat(np.float32(0), BLOCK), lane_of(slot)

@@ -96,7 +96,7 @@ def _prefetch_row(vectors: Vectors, row: int) -> None:
         prefetch(part, row * size + min(at, size - 1))
 
 
-@subroutine
+@inline
 def _score_rows(
     vectors: Vectors, rows: Array, upcoming: Array, query: _Query, length: float, out: Array
 ) -> None:
@@ -123,6 +123,36 @@ def _score_rows(
         out[i] = total
 
 
+@subroutine
+def _rerank(
+    queries: Array,
+    lengths: Array,
+    candidates: Array,
+    vectors: Vectors,
+    scores: Array,
+    rows: Array,
+    query: _Query,
+    values: Array,
+    labels: Array,
+) -> None:
+    d, count = queries.shape[1], candidates.shape[1]
+    for i in range(min(count, _PREFETCH_BYTES // vectors.base.shape[1] + 1)):
+        _prefetch_row(vectors, candidates[0, i])
+    for i in range(len(queries)):
+        anchor = queries[i] if vectors.formula == DIRECT_L2 else vectors.origin
+        for j in range(d):
+            query.shift[j] = anchor[j] - vectors.centre[j]
+        for j in range(d * (vectors.formula != DIRECT_L2)):
+            query.weights[j] = queries[i, j]
+        mine, upcoming = candidates[min(i, len(candidates) - 1)], candidates[min(i + 1, len(candidates) - 1)]
+        _score_rows(vectors, mine, upcoming, query, np.float64(lengths[i]) if len(lengths) else 0.0, values)
+        for j in range(count):
+            labels[j] = mine[j]
+        found = cut(values, labels, count, rows.shape[1])[0]
+        sort(values, labels, found)
+        report(values, labels, found, scores[i], rows[i])
+
+
 @kernel
 def rerank(
     queries: Array, lengths: Array, candidates: Array, vectors: Vectors, scores: Array, rows: Array
@@ -136,21 +166,7 @@ def rerank(
     store(weights, len(weights) - LANES, splat(np.float32(0), LANES))
     query = _Query(shift, weights, scratch(_FLOAT_LANES, np.uint8))
     values, labels = scratch(count + SLACK, np.float32), scratch(count, np.int64)
-    for i in range(min(count, _PREFETCH_BYTES // vectors.base.shape[1] + 1)):
-        _prefetch_row(vectors, candidates[0, i])
-    for i in range(len(queries)):
-        anchor = queries[i] if vectors.formula == DIRECT_L2 else vectors.origin
-        for j in range(d):
-            shift[j] = anchor[j] - vectors.centre[j]
-        for j in range(d * (vectors.formula != DIRECT_L2)):
-            weights[j] = queries[i, j]
-        mine, upcoming = candidates[min(i, len(candidates) - 1)], candidates[min(i + 1, len(candidates) - 1)]
-        _score_rows(vectors, mine, upcoming, query, np.float64(lengths[i]) if len(lengths) else 0.0, values)
-        for j in range(count):
-            labels[j] = mine[j]
-        found = cut(values, labels, count, rows.shape[1])[0]
-        sort(values, labels, found)
-        report(values, labels, found, scores[i], rows[i])
+    _rerank(queries, lengths, candidates, vectors, scores, rows, query, values, labels)
 
 
 @kernel

@@ -75,54 +75,68 @@ def _score(routes: Routes, sums: Array, unit: np.float32, reach: np.float32, sco
         store(scores, start, multiply_add(load(routes.offsets, start, LANES) * reach, product, -2 * unit))
 
 
+class _Room(NamedTuple):
+    centred: Array
+    reduced: Array
+    pairs: Array
+    units: Array
+    basis_sums: Array
+    sums: Array
+    scores: Array
+    labels: Array
+    minima: Array
+
+
 @subroutine
-def _choose(routes: Routes, sums: Array, unit: np.float32, row: int, out: Routed, room: tuple[Array, ...]) -> None:
-    (planes, width), count = routes.gains.shape, out.probes.shape[1]
-    scores, labels, minima = room
-    _score(routes, sums, unit, out.lengths[row] if routes.by_length else np.float32(1), scores)
-    found = smallest(scores, width, count, labels, minima)
-    for j in range(count):
-        chosen, product = labels[j] if found == count else j, np.float32(0)
-        for plane in range(planes):
-            product += routes.gains[plane, chosen] * np.float32(sums[plane * width + chosen])
-        out.probes[row, j], out.products[row, j] = chosen, product * unit
+def _route_group(x: Array, first: int, routes: Routes, out: Routed, room: _Room) -> None:
+    rows, centred, units = min(_GROUP, len(x) - first), room.centred, room.units
+    for i in range(rows):
+        row = x[first + i]
+        for j in range(len(row)):
+            centred[j] = row[j] - routes.origin[j]
+        units[i] = _quantize(centred, room.pairs[i])
+        out.lengths[first + i] = units[i] * _INT16_LENGTH
+    if len(room.reduced):
+        multiply(room.pairs, routes.basis, room.basis_sums, rows)
+        for i in range(rows):
+            _to_floats(room.basis_sums[i], np.int64(0), routes.basis_gains, units[i], room.reduced)
+            units[i] = _quantize(room.reduced, room.pairs[i])
+    multiply(room.pairs, routes.panels, room.sums, rows)
+    (planes, width), nprobe = routes.gains.shape, out.probes.shape[1]
+    for i in range(rows):
+        number, sums = first + i, room.sums[i]
+        _to_floats(sums, planes * width, routes.column_gains, units[i], out.weights[number])
+        if not nprobe:
+            continue
+        _score(
+            routes, sums, units[i], out.lengths[number] if routes.by_length else np.float32(1), room.scores
+        )
+        found = smallest(room.scores, width, nprobe, room.labels, room.minima)
+        shared = dot(x[number], routes.shift) if len(routes.shift) else np.float32(0)
+        for j in range(nprobe):
+            chosen, product = room.labels[j] if found == nprobe else j, np.float32(0)
+            for plane in range(planes):
+                product += routes.gains[plane, chosen] * np.float32(sums[plane * width + chosen])
+            out.probes[number, j], out.products[number, j] = chosen, product * units[i] + shared
 
 
 @kernel
 def route(x: Array, routes: Routes, out: Routed) -> None:
-    (count, d), nprobe, group = x.shape, out.probes.shape[1], min(len(x), _GROUP)
-    width, rank = len(routes.offsets), len(routes.basis_gains)
-    centred, reduced = scratch(padded(d), np.float32), scratch(rank, np.float32)
-    pairs, units = scratch((group, padded(d) // 2), np.int32), scratch(group, np.float32)
-    basis_sums = scratch((group, len(routes.basis) * PANEL), np.int32)
-    sums = scratch((group, len(routes.panels) * PANEL), np.int32)
-    room = (
+    d, group, width = padded(x.shape[1]), min(len(x), _GROUP), len(routes.offsets)
+    room = _Room(
+        scratch(d, np.float32),
+        scratch(len(routes.basis_gains), np.float32),
+        scratch((group, d // 2), np.int32),
+        scratch(group, np.float32),
+        scratch((group, len(routes.basis) * PANEL), np.int32),
+        scratch((group, len(routes.panels) * PANEL), np.int32),
         scratch(width + SLACK, np.float32),
         scratch(width, np.int64),
-        scratch(3 * nprobe + 2 * SLACK, np.float32),
+        scratch(3 * out.probes.shape[1] + 2 * SLACK, np.float32),
     )
-    store(centred, len(centred) - LANES, splat(np.float32(0), LANES))
-    for first in range(0, count, _GROUP):
-        rows = min(_GROUP, count - first)
-        for i in range(rows):
-            for j in range(d):
-                centred[j] = x[first + i, j] - routes.origin[j]
-            units[i] = _quantize(centred, pairs[i])
-            out.lengths[first + i] = units[i] * _INT16_LENGTH
-        if rank:
-            multiply(pairs, routes.basis, basis_sums, rows)
-            for i in range(rows):
-                _to_floats(basis_sums[i], np.int64(0), routes.basis_gains, units[i], reduced)
-                units[i] = _quantize(reduced, pairs[i])
-        multiply(pairs, routes.panels, sums, rows)
-        for i in range(rows):
-            _to_floats(sums[i], routes.gains.size, routes.column_gains, units[i], out.weights[first + i])
-            if nprobe:
-                _choose(routes, sums[i], units[i], first + i, out, room)
-            if len(routes.shift):
-                shared = dot(x[first + i], routes.shift)
-                for j in range(nprobe):
-                    out.products[first + i, j] += shared
+    store(room.centred, d - LANES, splat(np.float32(0), LANES))
+    for first in range(0, len(x), _GROUP):
+        _route_group(x, first, routes, out, room)
 
 
 @kernel

@@ -59,7 +59,9 @@ def _plan_visits(allowed: Allowed, number: int, probe: int, visits: Array, count
     """Append a list's blocks to `visits`, and return their new count."""
     start = allowed.table[number, START]
     for entry in range(start, start + _blocks_in(allowed.table, number)):
-        block, mask = (allowed.blocks[entry, 0], allowed.blocks[entry, 1]) if len(allowed.blocks) else (entry, -1)
+        block, mask = (
+            (allowed.blocks[entry, 0], allowed.blocks[entry, 1]) if len(allowed.blocks) else (entry, -1)
+        )
         visits[count, BLOCK_NUMBER], visits[count, PROBE], visits[count, MASK] = block, probe, mask
         count += 1
     return count
@@ -88,7 +90,7 @@ def _list_terms(model: Model, length: float, probes: Array, products: Array, ter
     return np.sqrt(max(left, 0.0))
 
 
-@subroutine
+@inline
 def _scan_promising(
     blocks: Array,
     allowed: Allowed,
@@ -125,7 +127,30 @@ def _scan_promising(
 
 
 @subroutine
-def _admit(estimates: Array, visits: Array, first_visit: int, count: int, probe: int, query: int, best: _Shortlists) -> None:
+def _start_queries(
+    routed: Routed,
+    model: Model,
+    blocks: Array,
+    allowed: Allowed,
+    promising: int,
+    tables: Tables,
+    terms: Array,
+    best: _Shortlists,
+    exact: Array,
+    room: tuple[Array, Array, Array, Array],
+) -> None:
+    tables.starts[0] = 0
+    for query in range(len(routed.lengths)):
+        probes, length = routed.probes[query], np.float64(routed.lengths[query])
+        left = _list_terms(model, length, probes, routed.products[query], terms[query * len(probes) :])
+        build_tables(routed.weights[query], left * model.step_per_length, tables, query, exact)
+        _scan_promising(blocks, allowed, probes, promising, tables, terms, query, best, room)
+
+
+@subroutine
+def _admit(
+    estimates: Array, visits: Array, first_visit: int, count: int, probe: int, query: int, best: _Shortlists
+) -> None:
     """Add to a query's shortlist those of `count` blocks' estimates that meet its limit."""
     values, labels, held = best.values[query], best.labels[query], best.counts[query]
     for start in range(0, count * BLOCK, SLACK):
@@ -175,10 +200,16 @@ def _scan_shared(
     for number in range(len(ends) - 1):
         count = _blocks_in(allowed.table, number) if ends[number + 1] > ends[number] else 0
         for pair in range(ends[number], ends[number + 1]):
-            query, probe, following = np.int64(pairs[pair, 0]), np.int64(pairs[pair, 1]), min(pair + 1, total - 1)
+            query, probe, following = (
+                np.int64(pairs[pair, 0]),
+                np.int64(pairs[pair, 1]),
+                min(pair + 1, total - 1),
+            )
             _prefetch_query(tables, terms, pairs[following, 0], pairs[following, 1])
             reach = min(ahead * (1 + pair - ends[number]), count + ahead, _MOST_AHEAD)
-            least = estimate_blocks(blocks, visits, range(first, first + count), reach, tables, query, terms, probe, estimates)
+            least = estimate_blocks(
+                blocks, visits, range(first, first + count), reach, tables, query, terms, probe, estimates
+            )
             if least <= best.limits[query]:
                 _admit(estimates, visits, first, count, probe, query, best)
         first += count
@@ -193,7 +224,14 @@ def _prefetch_query(tables: Tables, terms: Array, query: int, probe: int) -> Non
 
 @subroutine
 def _finish(
-    lists: Lists, weights: Array, terms: Array, best: _Shortlists, ranked: bool, lanes: Array, scores: Array, rows: Array
+    lists: Lists,
+    weights: Array,
+    terms: Array,
+    best: _Shortlists,
+    ranked: bool,
+    lanes: Array,
+    scores: Array,
+    rows: Array,
 ) -> None:
     """Turn shortlists into results, in the order of exact estimates if `ranked`."""
     for query in range(len(rows)):
@@ -213,9 +251,11 @@ def _finish(
 
 
 @kernel
-def scan(routed: Routed, model: Model, lists: Lists, allowed: Allowed, ranked: bool, scores: Array, rows: Array) -> None:
+def scan(
+    routed: Routed, model: Model, lists: Lists, allowed: Allowed, ranked: bool, scores: Array, rows: Array
+) -> None:
     """Fill (n, k) `scores` and `rows`, padding where the lists hold too few. Overwrites `routed.probes`."""
-    (count, k), (probes, products, weights, lengths) = rows.shape, routed
+    (count, k), probes, weights = rows.shape, routed.probes, routed.weights
     nprobe, nlist, most_blocks = probes.shape[1], len(model.radii), 0
     for query in range(count):
         blocks = 0
@@ -245,11 +285,18 @@ def scan(routed: Routed, model: Model, lists: Lists, allowed: Allowed, ranked: b
     labels, minima = scratch(len(values), np.int64), scratch(3 * size + 2 * SLACK, np.float32)
     ends, pairs = scratch((nlist + 1) * shared, np.int32), scratch((count * nprobe * shared, 2), np.int32)
 
-    tables.starts[0], room = 0, (visits, values, labels, minima)
-    for query in range(count):
-        left = _list_terms(model, np.float64(lengths[query]), probes[query], products[query], terms[query * nprobe :])
-        build_tables(weights[query], left * model.step_per_length, tables, query, exact)
-        _scan_promising(lists.blocks, allowed, probes[query], promising, tables, terms, query, best, room)
+    _start_queries(
+        routed,
+        model,
+        lists.blocks,
+        allowed,
+        promising,
+        tables,
+        terms,
+        best,
+        exact,
+        (visits, values, labels, minima),
+    )
     if shared:
         _scan_shared(lists.blocks, allowed, probes, tables, terms, best, (visits, values, ends, pairs))
     _finish(lists, weights, terms, best, ranked, minima, scores, rows)

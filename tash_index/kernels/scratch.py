@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -11,6 +12,10 @@ from .instructions import I8
 from .vector import CACHE_LINE, Lowering
 
 _STACK_BYTES = 8192
+
+# glibc hands freed memory back to the system, to be faulted in again by the next batch, until it has
+# seen one block as large as all of a batch's arrays together.
+np.empty(30 << 20, np.uint8)
 
 
 @intrinsic

@@ -23,13 +23,28 @@ from .vector import (
 
 LANES = 16
 SLACK = 64
+_FEW = 32
 INFINITY = np.float32(np.inf)
 LARGEST = np.finfo(np.float32).max
 
 
+@inline
+def _cutoff_by_rank(values: Array, count: int, k: int) -> tuple[np.float32, int]:
+    """For up to `_FEW` values, comparing all pairs is quicker than bisecting."""
+    few = where((1 << count) - 1, minimum(load(values, 0, _FEW), INFINITY), INFINITY)
+    beaten, one = splat(np.int32(0), _FEW), splat(np.int32(1), _FEW)
+    for i in range(count):
+        beaten += where(~at_most(few, min(INFINITY, values[i])), one, 0)
+    chosen = at_most(beaten, k - 1) & at_most(few, LARGEST)
+    met = count_bits(chosen)
+    return greatest_lane(where(chosen, few, -LARGEST)) if met >= k else LARGEST, met
+
+
 @subroutine
 def cutoff(values: Array, count: int, k: int, spare: int) -> tuple[np.float32, int]:
-    """Bisect for a limit that `k` to `k + spare` values meet (more only if tied), and count them."""
+    """A limit that `k` to `k + spare` values meet (more only if tied), and how many do."""
+    if count <= _FEW:
+        return _cutoff_by_rank(values, count, k)
     store(values, count, splat(INFINITY, LANES))
     lows, highs, met = splat(LARGEST, LANES), splat(-LARGEST, LANES), 0
     for start in range(0, count, LANES):
@@ -64,7 +79,7 @@ def cut(values: Array, labels: Array, count: int, k: int) -> tuple[int, np.float
     kept = 0
     for i in range(count):
         value = values[i]
-        values[kept], labels[kept] = value, labels[i]
+        values[np.uint64(kept)], labels[np.uint64(kept)] = value, labels[i]
         kept += value <= limit
     if met > k:
         sort(values, labels, kept)
@@ -80,11 +95,11 @@ def smallest(values: Array, count: int, k: int, labels: Array, minima: Array) ->
     """
     for start in range(count, count + SLACK, LANES):
         store(values, start, splat(INFINITY, LANES))
-    groups = (3 * k + SLACK - 1) // SLACK * SLACK
-    for group in range(0, groups, SLACK):
-        least = splat(INFINITY, SLACK)
+    groups = (3 * k + _FEW - 1) // _FEW * _FEW
+    for group in range(0, groups, _FEW):
+        least = splat(INFINITY, _FEW)
         for start in range(group, count, groups):
-            least = minimum(load(values, start, SLACK), least)
+            least = minimum(load(values, start, _FEW), least)
         store(minima, group, least)
     limit = cutoff(minima, groups, k, k // 8)[0]
     found = 0

@@ -9,8 +9,9 @@ from ..arrays import Array
 from ..encoder.binary_model import BinaryModel, scales
 from ..encoder.digits import follow
 from ..encoder.model_training import train_model
-from ..kernels.blocks import LIVE, TRAILING_BYTES
-from ..kernels.scan import Allowed, scan
+from ..kernels.blocks import LIVE, TRAILING_BYTES, Lists
+from ..kernels.route import Routes
+from ..kernels.scan import Allowed, Model, scan
 from ..storage import Tree
 from .block_lists import BlockLists
 from .protocol import Layout
@@ -104,6 +105,10 @@ class InvertedStore:
             wider = min(2 * nprobe, self.nlist)
             scores[short], rows[short] = self._search(queries[short], k, wider, visible, least_rows, ranked)
         return scores, rows
+
+    def for_kernels(self) -> tuple[Routes, Model, Lists, Allowed]:
+        """What `route` and `scan` take for a search with no filter. Valid until the store changes."""
+        return self._model.routes, self._model.for_scan, self._lists.lists, self._lists.everything
 
     def model(self) -> Tree:
         return self._model.tree()

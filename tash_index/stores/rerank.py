@@ -49,7 +49,6 @@ class RerankStore:
         self.row_bytes = self._values_end + 8 * (kind != "float32") + 4 * self._has_length
         self._base = np.empty((0, self.row_bytes), np.uint8)
         self._tail = Growable(np.empty((0, self.row_bytes), np.uint8))
-        self._for_kernel: kernels.Vectors | None = None
 
     def __len__(self) -> int:
         return len(self._base) + len(self._tail)
@@ -121,14 +120,13 @@ class RerankStore:
 
     def append(self, rows: Array) -> None:
         """An empty store keeps the array itself."""
-        self._for_kernel = None
         if not len(self):
             self._base = rows
         else:
             self._tail.append(rows)
 
     def truncate(self, count: int) -> None:
-        self._for_kernel, self._base = None, self._base[:count]
+        self._base = self._base[:count]
         self._tail.truncate(count - len(self._base))
 
     def codes(self, rows: Array) -> Array:
@@ -140,23 +138,19 @@ class RerankStore:
         result[early], result[~early] = self._base[rows[early]], tail[rows[~early] - split]
         return result
 
+    @property
+    def for_kernel(self) -> kernels.Vectors:
+        """Valid until the store changes."""
+        parts = self._base, self._tail.values
+        return kernels.Vectors(*parts, self._dtype.itemsize, self._formula, self.centre, self.space.origin)
+
     def rescore(self, mapped: Array, candidates: Array, k: int) -> tuple[Array, Array]:
         """The best `k` of int64 candidates, (n, m) or shared as (1, m), for queries already in `space`."""
-        vectors = self._for_kernel
-        if vectors is None:
-            vectors = self._for_kernel = kernels.Vectors(
-                self._base,
-                self._tail.values,
-                self._dtype.itemsize,
-                self._formula,
-                self.centre,
-                self.space.origin,
-            )
         queries, lengths = (
             (mapped, _NO_LENGTHS) if self.space.matrix is None else self.space.pull_back(mapped)
         )
         scores, rows = np.empty((len(mapped), k), np.float32), np.empty((len(mapped), k), np.int64)
-        kernels.rerank(queries, lengths, candidates, vectors, scores, rows)
+        kernels.rerank(queries, lengths, candidates, self.for_kernel, scores, rows)
         return scores, rows
 
     def model(self) -> Tree:
