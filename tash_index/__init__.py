@@ -1,33 +1,22 @@
 """A faster, safer stand-in for FAISS's IVF/PQ indexes."""
 
-from .building import build
-from .encoder.tash import TASH
-from .index import (
-    TASHIndex,
-    UnknownIdError,
-    clone_index,
-    deserialize_index,
-    read_index,
-    serialize_index,
-    write_index,
-)
-from .parameters import SearchParameters
-from .storage import BadFileError
-from .tuning import TuneReport
-from .upkeep import DecayWarning
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "TASH",
-    "BadFileError",
-    "DecayWarning",
-    "SearchParameters",
-    "TASHIndex",
-    "TuneReport",
-    "UnknownIdError",
-    "build",
-    "clone_index",
-    "deserialize_index",
-    "read_index",
-    "serialize_index",
-    "write_index",
-]
+if TYPE_CHECKING:
+    from .api import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    """The public names load on first use, so that the `tash` command starts without numba and FAISS."""
+    if name == "__all__" or not (name.startswith("_") or find_spec(f"{__name__}.{name}")):
+        api = import_module(".api", __name__)
+        if name == "__all__" or name in api.__all__:
+            globals()[name] = getattr(api, name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __getattr__("__all__")

@@ -22,7 +22,6 @@ _MOST_QUERIES, _MOST_K = 8, 4096
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _ARRAY_TYPES = [typeof(np.empty((2, 2), dtype)) for dtype in (_FLOAT32, _FLOAT32, _INT64)]
 _NO_VECTORS = RerankStore("float32", Space("l2", 1), np.zeros(1, np.float32)).for_kernel
-_NO_IDS = np.empty(0, np.int32), np.empty(0, np.int64)
 
 
 class _Shortcut:
@@ -41,7 +40,8 @@ class _Shortcut:
             collection.layout.metric == "cosine",
             vectors is not None,
             _NO_VECTORS if vectors is None else vectors.for_kernel,
-            *(ids if ids is not None and ids.dtype == none.dtype else none for none in _NO_IDS),
+            ids if ids is not None and ids.itemsize == 4 else np.empty(0, np.int32),
+            ids if ids is not None and ids.itemsize == 8 else np.empty(0, np.int64),
             checks.MAX_MAGNITUDE**2,
         )
         self.plan = pipeline.Plan(steps)

@@ -42,7 +42,9 @@ class Queries(IndexState):
 
         `filter` limits the search to some ids: the ids themselves, or a FAISS selector.
         """
-        settings = self._settings if params is None and filter is None else self._settings_with(params, filter)
+        settings = (
+            self._settings if params is None and filter is None else self._settings_with(params, filter)
+        )
         with self._lock.reading():
             collection = self._collection
             results = shortcut.search(collection, settings, x, k) if settings.sel is None else None

@@ -78,9 +78,9 @@ def _list_terms(model: Model, length: float, probes: Array, products: Array, ter
     """Fill in each probe's terms; return how much of the query its nearest centroid leaves."""
     squared, left = length * length, np.inf
     for j in range(len(probes)):
-        radius, product = np.float64(model.radii[probes[j]]), np.float64(products[j])
+        radius, product = model.radii[probes[j]], products[j]
         if model.is_l2:
-            rest = squared + radius * radius - 2 * product
+            rest = squared - 2 * product + radius * radius
             terms[j, BASE], terms[j, TILT], terms[j, CURVE] = rest, radius * BIAS_UNIT, BIAS_UNIT
         else:
             along = min(max(product / max(radius, 1e-30), -length), length)
@@ -200,11 +200,7 @@ def _scan_shared(
     for number in range(len(ends) - 1):
         count = _blocks_in(allowed.table, number) if ends[number + 1] > ends[number] else 0
         for pair in range(ends[number], ends[number + 1]):
-            query, probe, following = (
-                np.int64(pairs[pair, 0]),
-                np.int64(pairs[pair, 1]),
-                min(pair + 1, total - 1),
-            )
+            query, probe, following = pairs[pair, 0], pairs[pair, 1], min(pair + 1, total - 1)
             _prefetch_query(tables, terms, pairs[following, 0], pairs[following, 1])
             reach = min(ahead * (1 + pair - ends[number]), count + ahead, _MOST_AHEAD)
             least = estimate_blocks(
@@ -283,7 +279,7 @@ def scan(
     values = scratch(max(most_blocks * BLOCK, nprobe) + SLACK, np.float32)
     visits = scratch((max(most_blocks, len(lists.blocks) * shared) + _MOST_AHEAD, 3), np.int32)
     labels, minima = scratch(len(values), np.int64), scratch(3 * size + 2 * SLACK, np.float32)
-    ends, pairs = scratch((nlist + 1) * shared, np.int32), scratch((count * nprobe * shared, 2), np.int32)
+    ends, pairs = scratch((nlist + 1) * shared, np.int32), scratch((count * nprobe * shared, 2), np.int64)
 
     _start_queries(
         routed,

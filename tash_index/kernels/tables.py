@@ -55,12 +55,12 @@ def build_tables(weights: Array, coarsest_step: float, tables: Tables, query: in
     start, step = tables.starts[query], np.float32(widest / _LARGEST_SUM)
     for level in range(MOST_LEVELS):
         last, per_step = step <= coarsest_step or level == MOST_LEVELS - 1, np.float32(1) / step
-        for at in range(0, len(exact), ENTRIES):
-            sums = load(exact, at, ENTRIES)
+        for offset in range(0, len(exact), ENTRIES):
+            sums = load(exact, offset, ENTRIES)
             entries = convert(multiply_add(splat(np.float32(0.5), ENTRIES), sums, per_step), np.int32)
-            store(tables.entries, start + at, convert(entries, np.uint8))
+            store(tables.entries, start + offset, convert(entries, np.uint8))
             if not last:
-                store(exact, at, multiply_add(sums + step / 2, convert(entries, np.float32), -step))
+                store(exact, offset, multiply_add(sums + step / 2, convert(entries, np.float32), -step))
         tables.steps[query, level], start = step, start + len(exact)
         if last:
             break

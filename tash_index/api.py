@@ -1,0 +1,37 @@
+"""The public names of `tash_index`."""
+
+from .active import ActiveLearner
+from .building import build
+from .encoder.tash import TASH
+from .index import (
+    TASHIndex,
+    UnknownIdError,
+    clone_index,
+    deserialize_index,
+    read_index,
+    serialize_index,
+    write_index,
+)
+from .parameters import SearchParameters
+from .refinement import RefineReport
+from .storage import BadFileError
+from .tuning import TuneReport
+from .upkeep import DecayWarning
+
+__all__ = [
+    "TASH",
+    "ActiveLearner",
+    "BadFileError",
+    "DecayWarning",
+    "RefineReport",
+    "SearchParameters",
+    "TASHIndex",
+    "TuneReport",
+    "UnknownIdError",
+    "build",
+    "clone_index",
+    "deserialize_index",
+    "read_index",
+    "serialize_index",
+    "write_index",
+]
