@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 
+_OUTLYING = 10  # times the distance from the median that nine rows in ten keep within
 _ALIGNMENT = 64  # a cache line, and the widest SIMD register
 
 
@@ -23,6 +24,15 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 def sample_rows(x: Array, most: int, rng: np.random.Generator) -> Array:
     """`x` itself, or `most` of its rows drawn without replacement, in their order."""
     return x if len(x) <= most else x[np.sort(rng.choice(len(x), most, replace=False))]
+
+
+def typical_rows(x: Array) -> Array:
+    """`x` without the few rows that lie so far out that they would carry off its mean and spread."""
+    some = x[:: len(x) // 512 + 1]
+    offsets = x - np.median(some, axis=0)
+    squares = np.einsum("ij,ij->i", offsets, offsets)
+    limit = _OUTLYING**2 * float(np.quantile(squares, 0.9))
+    return x[squares <= limit] if 0 < limit < squares.max() else x
 
 
 def held_out_rows(count: int) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import checks
-from ..arrays import Array, Growable, is_mapped, writable
+from ..arrays import Array, Growable, is_mapped, typical_rows, writable
 from ..kernels import rerank as kernels
 from ..space import Space
 from ..storage import Stream, Tree, array_field
@@ -24,6 +24,7 @@ _LEAST_NORMAL_HALF = 2.0**-14
 
 def choose_centre(kind: str, sample: Array) -> Array:
     """The mean, where subtracting it makes rounding much finer and the rows are not exact already."""
+    sample = typical_rows(sample)
     mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
     if kind == "sq8":
         spans = np.ptp(sample, axis=1)
