@@ -3,7 +3,9 @@
 import warnings
 from typing import NamedTuple
 
+from .arrays import Array
 from .collection import Collection, Encoded
+from .stores.protocol import Store
 
 _ROWS_TO_TRAIN = 4096  # with a rerank store, which lets the index retrain as it grows
 _ROWS_TO_TRAIN_ONCE = 20_000  # without one
@@ -12,6 +14,8 @@ _GROWTH_TO_RETRAIN = 4
 _GROWTH_TO_WARN = 100
 _AMPLE_TRAINING = 20_000
 _MISFIT = 2.0  # as a ratio of squared distances
+_MOST_MISFIT = 12.0  # what one row can count for
+_JUDGED_SINGLY = 64
 _WINDOW = 512  # rows whose fit is judged together
 _DRIFTED_SHARE = 0.1
 _REMOVED_SHARE = 0.25
@@ -19,6 +23,15 @@ _REMOVED_SHARE = 0.25
 
 class DecayWarning(UserWarning):
     """The index has outgrown or drifted from its training, and cannot or may not retrain itself."""
+
+
+def _misfit(store: Store, codes: Array) -> float:
+    """The rows' mean misfit. A bad one is judged again row by row, because a few outliers are no drift."""
+    mean = store.misfit(codes[:: len(codes) // _WINDOW + 1])
+    if mean <= _MISFIT:
+        return mean
+    some = codes[:: len(codes) // _JUDGED_SINGLY + 1]
+    return sum(min(store.misfit(code[None]), _MOST_MISFIT) for code in some) / len(some)
 
 
 class Upkeep(NamedTuple):
@@ -35,9 +48,7 @@ class Upkeep(NamedTuple):
         if collection.store is None or codes is None or not len(codes):
             return self
         rows = self.window_rows + len(codes)
-        misfit = self.window_misfit + len(codes) * collection.store.misfit(
-            codes[:: len(codes) // _WINDOW + 1]
-        )
+        misfit = self.window_misfit + len(codes) * _misfit(collection.store, codes)
         if rows < _WINDOW:
             return Upkeep(self.drifted_rows, rows, misfit, self.warned)
         return Upkeep(self.drifted_rows + rows * bool(misfit > _MISFIT * rows), warned=self.warned)

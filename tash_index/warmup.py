@@ -1,0 +1,38 @@
+"""Compiling every kernel ahead of need, by making each kind of call once on a tiny index."""
+
+import numpy as np
+
+from . import progress
+from .active import ActiveLearner
+from .encoder.tash import TASH
+from .index import TASHIndex, clone_index
+
+_ROWS, _D, _NBITS = 200, 16, 16
+
+
+def warm_up() -> None:
+    """Compile every kernel that any call can need, or load it from the cache, and cache it if possible."""
+    x = np.random.default_rng(0).standard_normal((_ROWS, _D), np.float32)
+    indexes = [
+        TASHIndex(_D, _NBITS, nlist=2, rerank="sq8"),
+        TASHIndex(_D, _NBITS, nlist=2, metric="cosine"),
+        TASHIndex(_D, _NBITS, metric="ip"),
+        TASHIndex(_D, _NBITS, nhash=2),
+    ]
+    for number in progress.rounds("Compiling", len(indexes)):
+        _exercise(indexes[number], x)
+    TASH(_NBITS).fit_transform(x)
+
+
+def _exercise(index: TASHIndex, x: np.ndarray) -> None:
+    index.train(x)
+    index.add(x)
+    for wide_id in (-1, 1 << 40):  # ids are held in 32 bits until one needs more
+        index.add_with_ids(x[:1], [wide_id])
+        index.remove_ids([wide_id])
+    index = clone_index(index)
+    index.search_and_reconstruct(x[:2], 1)
+    index.search(x[:2], 1, filter=np.arange(_ROWS - 1))
+    index.tune(0.5, 1, queries=x[:8], vectors=x, warn=False)
+    if index.rerank:
+        ActiveLearner(index).propose(2)
