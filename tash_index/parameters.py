@@ -1,7 +1,6 @@
 """Search settings: the index's own, and those of one call."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import faiss
@@ -33,20 +32,27 @@ class SearchParameters:
 
     def overridden(self, params: Any) -> "SearchParameters":
         """These settings, with those that `params` gives. It may be ours or any of FAISS's."""
-        if isinstance(params, SearchParameters):
-            return replace(self, **{name: value for name, value in vars(params).items() if value is not None})
-        if not isinstance(params, faiss.SearchParameters):
-            raise TypeError(f"params must be SearchParameters, of FAISS or of tash_index, not {params!r}")
-        result, given = self, partial(_field, params)
-        for inner in ("base_index_params", "index_params"):
-            if given(inner) is not None:
-                result = result.overridden(given(inner))
-        nprobe, sel = given("nprobe"), given("sel")
-        if nprobe == 1 and sel is not None:  # FAISS's default, which nobody who passes a selector means
-            nprobe = None
-        return result.overridden(SearchParameters(nprobe, given("k_factor"), None, sel))
+        nprobe, k_factor, nflip, sel = _given(params)
+        return SearchParameters(
+            self.nprobe if nprobe is None else nprobe,
+            self.k_factor if k_factor is None else k_factor,
+            self.nflip if nflip is None else nflip,
+            self.sel if sel is None else sel,
+        )
 
 
-def _field(params: Any, name: str) -> Any:
-    """A field of FAISS's parameters. SWIG returns pointers as their base class, so find the original."""
-    return getattr(params, "_sp_field_refs", {}).get(name, getattr(params, name, None))
+def _given(params: Any) -> tuple[Any, Any, Any, Any]:
+    """The fields of `SearchParameters` that `params` sets, itself or through the parameters it wraps."""
+    if isinstance(params, SearchParameters):
+        return params.nprobe, params.k_factor, params.nflip, params.sel
+    if not isinstance(params, faiss.SearchParameters):
+        raise TypeError(f"params must be SearchParameters, of FAISS or of tash_index, not {params!r}")
+    # SWIG returns pointers as their base class, so find the objects that were assigned.
+    objects = vars(params).get("_sp_field_refs", {})
+    inner = objects.get("base_index_params") or objects.get("index_params")
+    nprobe, k_factor, _, sel = (None,) * 4 if inner is None else _given(inner)
+    sel = objects.get("sel") or params.sel or sel
+    nprobe = getattr(params, "nprobe", nprobe)
+    if nprobe == 1 and sel is not None:  # FAISS's default, which nobody who passes a selector means
+        nprobe = None
+    return nprobe, getattr(params, "k_factor", k_factor), None, sel

@@ -1,0 +1,108 @@
+"""Saving, loading and copying both kinds of index. A file's first bytes tell which kind it holds."""
+
+import copy
+import io
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import faiss
+
+from .. import checks
+from .. import index as plain
+from ..arrays import Array
+from ..index import TASHIndex
+from ..storage import BadFileError, Tree, read_tree
+from . import pq, wrappers
+from .handle import Index, transform_from
+
+_MAGIC = b"ARROW1"
+_PIECE = 1 << 24
+_CODED = (pq.IndexIVFPQ, pq.IndexIVFPQFastScan, pq.IndexPQ, pq.IndexPQFastScan)
+_WRAPPERS = (
+    wrappers.IndexIDMap,
+    wrappers.IndexIDMap2,
+    wrappers.IndexPreTransform,
+    wrappers.IndexRefine,
+    wrappers.IndexRefineFlat,
+)
+_CLASSES: dict[str, type[Index]] = {cls.__name__: cls for cls in (*_CODED, *_WRAPPERS)}
+
+
+class _BadFileError(BadFileError, RuntimeError):
+    """FAISS programs catch RuntimeError."""
+
+
+def write_index(index: Any, file: Any, io_flags: int = 0) -> None:
+    """To a path or a FAISS `IOWriter`."""
+    if not isinstance(index, TASHIndex):
+        faiss.write_index(index, os.fspath(file) if isinstance(file, os.PathLike) else file, io_flags)
+    elif isinstance(file, faiss.IOWriter):
+        sink: Any = SimpleNamespace(write=partial(_write, file))
+        plain.write_index(index, sink)
+    else:
+        plain.write_index(index, file)
+
+
+def _write(writer: Any, data: memoryview) -> int:
+    if writer.write_bytes(bytes(data)) != len(data):
+        raise OSError("the IOWriter did not take all of the index")
+    return len(data)
+
+
+def read_index(file: Any, io_flags: int = 0) -> Any:
+    """From a path or a FAISS `IOReader`. FAISS's own files give native indexes."""
+    if isinstance(file, faiss.IOReader):
+        head = io.BytesIO(file.read_bytes(len(_MAGIC)))
+        if head.getvalue() == _MAGIC:
+            return deserialize_index(b"".join([_MAGIC, *iter(partial(file.read_bytes, _PIECE), b"")]))
+        rewound = faiss.PyCallbackIOReader(lambda size: head.read(size) or file.read_bytes(size))
+        return faiss.read_index(rewound, io_flags)
+    ours = False
+    with suppress(OSError), Path(file).open("rb") as opened:  # FAISS raises the error that programs expect
+        ours = opened.read(len(_MAGIC)) == _MAGIC
+    if not ours:
+        return faiss.read_index(os.fspath(file), io_flags)
+    flags = (faiss.IO_FLAG_MMAP, faiss.IO_FLAG_MMAP_IFC)
+    return _read(file, mmap=any(io_flags & flag == flag for flag in flags))
+
+
+def serialize_index(index: Any, io_flags: int = 0) -> Array:
+    if isinstance(index, TASHIndex):
+        return plain.serialize_index(index)
+    return faiss.serialize_index(index, io_flags)
+
+
+def deserialize_index(data: Any, io_flags: int = 0) -> Any:
+    if bytes(data[: len(_MAGIC)]) == _MAGIC:
+        return _read(io.BytesIO(data))
+    return faiss.deserialize_index(data, io_flags)
+
+
+def clone_index(index: Any) -> Any:
+    return copy.copy(index) if isinstance(index, TASHIndex) else faiss.clone_index(index)
+
+
+def _read(file: Any, mmap: bool = False) -> TASHIndex:
+    try:
+        return read_tree(file, plain.FILE_KIND, _restore, mmap)
+    except BadFileError as error:
+        raise _BadFileError(*error.args) from error.__cause__
+
+
+def _restore(tree: Tree) -> TASHIndex:
+    core = index = TASHIndex.from_tree(tree.get("transformed", tree))
+    for saved in reversed(tree.get("handles", {}).values()):
+        cls = _CLASSES[saved["class"]]
+        if cls in _CODED:
+            index = cls.on(core, _pq=tuple(checks.integer(size, "a PQ size") for size in saved["pq"]))
+        else:
+            index = cls.on(core, _inner=index)
+        for place in reversed(range(len(saved["transforms"]))):
+            index.prepend_transform(transform_from(saved["transforms"][str(place)]))
+        for name in saved["hints"].keys() & cls.HINTS:
+            setattr(index, name, saved["hints"][name])
+    return index
