@@ -11,7 +11,7 @@ _GRAMMAR = re.compile(
     (?:IVF(?:(?P<auto>auto)|(?P<nlist>\d+)(?P<unit>[kM]?)(?:_(?:HNSW|NSG)\d*|\(.+\))?),)?
     (?:TASH(?P<nbits>\d*)(?:,MIH(?P<nhash>\d+))?
       |PQ(?P<M>\d+)(?:x(?P<bits>\d+))?(?:np|(?P<fast_scan>fsr?(?:_\d+)?))?)
-    (?:,(?P<flat>RFlat)|,Refine\((?P<refine>.+)\))?""",
+    (?:,(?P<flat>RFlat)|,Refine\((?P<refine>Flat|SQ(?:\d\w*|[fb][pf]16)|PQ\d\w*)\))?""",
     re.VERBOSE | re.IGNORECASE,
 )
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
@@ -39,7 +39,7 @@ class Recipe(NamedTuple):
             needed = needed[:-1]
         return needed
 
-    def index(self, d: int, metric: str | int) -> TASHIndex:
+    def created(self, d: int, metric: str | int) -> TASHIndex:
         # Plain PQ scans every code, which one inverted list does with better recall than a Hamming store.
         nlist = 1 if self.pq and self.nlist is None else self.nlist
         return TASHIndex(d, self.nbits, nlist=nlist, nhash=self.nhash, metric=metric, rerank=self.rerank)
@@ -91,4 +91,4 @@ def index_factory(d: int, description: str, metric: str | int = "l2") -> TASHInd
             f"{recipe.needed_transforms[-1]} changes distances: apply it to the vectors yourself, "
             'use metric="cosine" for L2norm, or call tash_index.faiss.index_factory'
         )
-    return recipe.index(d, metric)
+    return recipe.created(d, metric)

@@ -83,6 +83,10 @@ def _items(index: Any) -> _Items:
 
 def _listed(index: Any, settings: dict[str, Any]) -> _Items:
     """Reads the lists themselves: `reconstruct` would need a direct map, and distinct ids."""
+    decoder = next((name for name in ("pq", "aq") if hasattr(index, name)), None)
+    if decoder and isinstance(index, faiss.IndexIVFFastScan) and index.fine_quantizer is None:
+        index = faiss.clone_index(index)  # read_index leaves this pointer null, and FAISS would follow it
+        index.fine_quantizer = getattr(index, decoder)
     lists, ids = index.invlists, [np.empty(0, np.int64)]
     sizes = np.array([lists.list_size(number) for number in range(index.nlist)], np.int64)
     for number in np.flatnonzero(sizes).tolist():

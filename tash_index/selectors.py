@@ -18,7 +18,7 @@ from .arrays import Array
 from .ids import IdTable
 
 _LOOKUP_COST = 8  # finding an id's rows, in units of testing one row's id
-_OPERATORS = {
+_OPERATORS: dict[type, Any] = {
     faiss.IDSelectorNot: operator.invert,
     faiss.IDSelectorAnd: operator.and_,
     faiss.IDSelectorOr: operator.or_,
@@ -31,7 +31,9 @@ class ListedBatch(faiss.IDSelectorBatch):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.listed = np.array(args[0], np.int64) if len(args) == 1 else _view(*args, np.int64).copy()
+        self.listed = (
+            np.array(args[0], np.int64) if len(args) == 1 else _view(args[0], args[1], np.int64).copy()
+        )
 
 
 def selected_rows(selector: Any, table: IdTable) -> Array:
@@ -131,7 +133,7 @@ def _batch_members(selector: Any, ids: Array) -> Array:
     """FAISS tests the ids itself, in a filtered range search over as many vectors of no dimensions."""
     members = np.zeros(len(ids), bool)
     if len(ids):
-        id_map, found = faiss.Int64Vector(), faiss.RangeSearchResult(1)
+        id_map, found = faiss.MaybeOwnedVectorInt64(), faiss.RangeSearchResult(1)
         faiss.copy_array_to_vector(ids, id_map)
         translated = faiss.IDSelectorTranslated(id_map, selector)
         faiss.range_search_inner_product(None, None, 0, 1, len(ids), -1.0, found, translated)

@@ -20,7 +20,7 @@ def index_factory(d: int, description: str, metric: Any = faiss.METRIC_L2, own_i
         return faiss.index_factory(d, description, metric, own_invlists)
     needed = recipe.needed_transforms
     transforms = chain_of(faiss.index_factory(d, ",".join([*needed, "Flat"]))) if needed else []
-    index = recipe.index(transforms[-1].d_out if transforms else d, metric)
+    index = recipe.created(transforms[-1].d_out if transforms else d, metric)
     if recipe.pq:
         classes = (pq.IndexIVFPQ, pq.IndexIVFPQFastScan) if recipe.nlist else (pq.IndexPQ, pq.IndexPQFastScan)
         index = classes[recipe.fast_scan].on(index, _pq=recipe.pq)
