@@ -83,9 +83,9 @@ def _items(index: Any) -> _Items:
 
 def _listed(index: Any, settings: dict[str, Any]) -> _Items:
     """Reads the lists themselves: `reconstruct` would need a direct map, and distinct ids."""
-    decoder = next((name for name in ("pq", "aq") if hasattr(index, name)), None)
+    decoder = next((name for name in ("pq", "aq", "sq") if hasattr(index, name)), None)
     if decoder and isinstance(index, faiss.IndexIVFFastScan) and index.fine_quantizer is None:
-        index = faiss.clone_index(index)  # read_index leaves this pointer null, and FAISS would follow it
+        # The constructor sets this pointer, but read_index leaves it null, and FAISS would follow it.
         index.fine_quantizer = getattr(index, decoder)
     lists, ids = index.invlists, [np.empty(0, np.int64)]
     sizes = np.array([lists.list_size(number) for number in range(index.nlist)], np.int64)
@@ -136,12 +136,18 @@ def chain_of(index: Any) -> list[Any]:
 
 
 def reversed_through(transforms: list[Any], x: Array) -> Array:
-    """Vectors that the FAISS transforms take to `x`. FAISS itself reverses only orthonormal matrices."""
+    """Vectors that the FAISS transforms take to `x`."""
     for transform in reversed(transforms):
-        if isinstance(transform, faiss.LinearTransform) and not transform.is_orthonormal:
+        is_pca = isinstance(transform, faiss.PCAMatrix)
+        # FAISS reverses only orthonormal matrices, and marks a whitening PCA as one when it reads a file.
+        whitens = is_pca and transform.eigen_power != 0
+        if isinstance(transform, faiss.LinearTransform) and (is_pca or not transform.is_orthonormal):
             matrix = faiss.vector_to_array(transform.A).reshape(-1, transform.d_in)[: transform.d_out]
-            bias = faiss.vector_to_array(transform.b)[: transform.d_out] if transform.have_bias else 0
-            x = (x - bias) @ np.linalg.pinv(matrix).T
+            back = matrix if transform.is_orthonormal and not whitens else np.linalg.pinv(matrix).T
+            if is_pca:  # the mean is also the best guess along the dropped directions
+                x = x @ back + faiss.vector_to_array(transform.mean)
+            else:
+                x = (x - (faiss.vector_to_array(transform.b) if transform.have_bias else 0)) @ back
         else:
             x = transform.reverse_transform(x)
     return x

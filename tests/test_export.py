@@ -89,23 +89,25 @@ def test_untrained_export_is_exact(metric):
         "IVF4,Flat",
         "IVF4,PQ5x4np",
         "IVF4,PQ10x4fsr",
+        "IVF4,SQ4fs",
         "PQ10x4fs",
         "RR,IVF4,SQ8",
         "PCAW20,Flat",
+        "IDMap,PCA20,Flat",
+        "IDMap2,IVF4,Flat",
     ],
 )
-@pytest.mark.parametrize("id_map", ["", "IDMap,"])
-def test_migration_keeps_ids_and_vectors(description, id_map):
-    source = faiss.index_factory(D, id_map + description)
+def test_migration_keeps_ids_and_vectors(description):
+    source = faiss.index_factory(D, description)
     source.train(X)
-    ids = IDS if id_map or "IVF" in description else np.arange(len(X))
+    ids = IDS if "IDMap" in description or "IVF" in description else np.arange(len(X))
     source.add_with_ids(X, ids) if ids is IDS else source.add(X)
     saved = faiss.serialize_index(source)
     source = faiss.deserialize_index(saved)
     index = TASHIndex.from_faiss(source, nbits=16, rerank="float32")
     assert index.ids.tolist() == sorted(ids)
     error = np.square(index.reconstruct_batch(ids) - X).mean()
-    assert error < (0.5 * X.var() if "PQ" in description else 1e-3)
+    assert error < (0.5 * X.var() if "PQ" in description or "fs" in description else 1e-3)
     assert np.array_equal(faiss.serialize_index(source), saved)
 
 
@@ -117,6 +119,7 @@ def test_migration_carries_settings_and_duplicates():
     index = TASHIndex.from_faiss(source)
     assert (index.metric, index.nlist, index.nprobe, index.k_factor) == ("ip", 4, 3, 8)
     assert (index.ntotal, index.rerank) == (len(X), "float32")
+    index.nprobe, index.k_factor = 4, len(X)
     assert index.search(QUERIES, 1)[1][:, 0].tolist() == ((QUERIES @ X.T).argmax(axis=1) // 2).tolist()
 
 

@@ -16,7 +16,9 @@ import numpy as np
 from .. import checks
 from ..arrays import Array
 from ..export import behind
-from ..index import TASHIndex, UnknownIdError, _deliver
+from ..facade.queries import _deliver
+from ..facade.state import IndexState
+from ..index import TASHIndex, UnknownIdError
 from ..layout import checked_metric
 from ..migrate import reversed_through
 from ..storage import Tree, equal_trees
@@ -210,7 +212,7 @@ class Index(TASHIndex, metaclass=StandIn):
 
     # Other forms
 
-    def check_compatible_for_merge(self, other: TASHIndex) -> None:
+    def check_compatible_for_merge(self, other: Any) -> None:
         self._core.check_compatible_for_merge(core_of(other))
         mine, theirs = (_chain_tree(getattr(index, "_chain", ())) for index in (self, other))
         if not equal_trees(mine, theirs):
@@ -261,7 +263,7 @@ def _with_mapped_options(name: str) -> Callable[..., Any]:
     return method
 
 
-for _name in set(TASHIndex.__slots__) - {"__weakref__"}:
+for _name in set(IndexState.__slots__) - {"__weakref__"}:
     setattr(Index, _name, _shared_with_core(_name))
 for _name in ("tune", "refine", "undo_refine"):
     setattr(Index, _name, _with_mapped_options(_name))

@@ -52,6 +52,8 @@ class ParameterSpace(faiss.ParameterSpace, metaclass=StandIn):
         """Times each combination that could still be among the best."""
         if not isinstance(index, TASHIndex):
             return super().explore(index, xq, crit)
+        if len(xq) != crit.nq:
+            raise ValueError(f"the criterion is for {crit.nq} queries, not {len(xq)}")
         points = faiss.OperatingPoints()
         index.search(xq[:2], crit.nnn)  # loads the kernels
         for number in range(self.n_combinations()):
@@ -62,5 +64,10 @@ class ParameterSpace(faiss.ParameterSpace, metaclass=StandIn):
             start = time.perf_counter()
             D, I = index.search(xq, crit.nnn)
             seconds = time.perf_counter() - start
-            points.add(crit.evaluate(D, I), seconds, self.combination_name(number), number)
+            points.add(
+                crit.evaluate(faiss.swig_ptr(D), faiss.swig_ptr(I)),
+                seconds,
+                self.combination_name(number),
+                number,
+            )
         return points

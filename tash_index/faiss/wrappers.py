@@ -48,7 +48,7 @@ class IndexIDMap(Wrapper):
     @property
     def id_map(self) -> Any:
         """A copy of the ids."""
-        vector = faiss.Int64Vector()
+        vector = faiss.MaybeOwnedVectorInt64()
         faiss.copy_array_to_vector(self.ids, vector)
         return vector
 
