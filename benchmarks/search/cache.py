@@ -52,12 +52,12 @@ class Cache:
 
     def notes(self, prefix: str) -> list[Any]:
         """The values whose names start with `prefix`, for all the queries ever used on these vectors."""
-        files = [_read(path) for path in self.folder.glob("*.json") if "partial" not in path.name]
+        files = [_read(path) for path in self.folder.glob("*.json") if not _is_partial(path)]
         return [value for notes in files for name, value in notes.items() if name.startswith(prefix)]
 
     def keep_only(self, subfolder: str, names: set[str]) -> None:
         for path in self.folder.glob(f"{subfolder}/*"):
-            if f"{subfolder}/{path.name}" not in names:
+            if f"{subfolder}/{path.name}" not in names and not _is_partial(path):
                 (shutil.rmtree if path.is_dir() else os.remove)(path)
 
 
@@ -67,6 +67,10 @@ def _digest(x: Array) -> str:
 
 def _read(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text()) if path.exists() else {}
+
+
+def _is_partial(path: Path) -> bool:
+    return ".partial" in path.name
 
 
 def _publish(path: Path, write: Callable[[Path], object]) -> None:

@@ -60,8 +60,9 @@ def plot(results: Results, path: Path) -> None:
         panel.grid(alpha=0.3)
     for panel in panels[len(curves) :]:
         panel.axis("off")
-    panels[len(curves)].legend(lines.values(), lines.keys(), loc="center", frameon=False)
-    figure.supylabel("thousand queries per second (batch, one thread)", fontsize=10)
+    panels[len(curves)].legend(lines.values(), lines.keys(), loc="center", title="Batch, one thread")
+    for panel in panels[::columns]:
+        panel.set_ylabel("thousand queries per second")
     figure.savefig(path, dpi=90)
 
 

@@ -77,6 +77,8 @@ class Screening:
         kept = [trial for family in self.families for trial in self.best(family)[:1]]
         kept += [trial for trials in self.finalists.values() for trial in trials]
         names = sorted({trial.family.file_name(trial.config) for trial in kept})
+        if names in self.cache.notes("keep "):
+            return
         self.cache.note(f"keep {names}", lambda: names)
         self.cache.keep_only("indexes", {name for names in self.cache.notes("keep ") for name in names})
 
