@@ -45,7 +45,7 @@ def behind(transforms: Sequence[Any], index: Any) -> Any:
 def centroids(collection: Collection) -> Array:
     """float32 (nlist, d), for trained inverted lists."""
     coarse = _binary_model(collection).centroids
-    return coarse.centre + coarse.spokes(slice(None))
+    return coarse.centre + coarse.spokes
 
 
 def _binary_model(collection: Collection) -> BinaryModel:
@@ -99,8 +99,10 @@ def _flat(collection: Collection) -> tuple[list[Any], Any]:
 
 def _lists(collection: Collection) -> tuple[list[Any], Any]:
     store, (d, _, metric, *_) = collection.trained_store("to_faiss"), collection.layout
-    quantizer = (faiss.IndexFlatIP if metric == "ip" else faiss.IndexFlatL2)(d)
-    quantizer.add(centroids(collection))
+    quantizer, points = faiss.IndexFlatIP(d), centroids(collection)
+    if metric == "cosine":  # lists are chosen by angle
+        faiss.normalize_L2(points)
+    quantizer.add(points)
     index = faiss.IndexIVFFlat(quantizer, d, quantizer.ntotal, faiss.METRIC_INNER_PRODUCT)
     for rows, ids in _batches(collection):
         codes = store.codes(rows)
@@ -112,19 +114,19 @@ def _signs_in_lists(collection: Collection) -> tuple[list[Any], Any]:
     from scipy.linalg import helmert
 
     store, model, d = collection.trained_store("to_faiss"), _binary_model(collection), collection.layout.d
-    columns, code_bytes = model.frame.columns().astype(np.float64), collection.layout.nbits // 8
+    frame = model.frame
+    columns = frame.columns.floats(frame.basis)[frame.storage_order].astype(np.float64)
     bound = 1.1 * float(np.linalg.norm(columns)) or 1.0  # above W's largest singular value
     rest = np.linalg.cholesky(np.eye(d) - columns.T @ columns / bound**2).T
     isometry = np.vstack([columns / bound, helmert(d + 1).T @ rest])
     quantizer = faiss.IndexFlatL2(len(isometry))
-    quantizer.add(model.centroids.spokes(slice(None)) @ isometry.T)
+    quantizer.add(model.centroids.spokes @ isometry.T)
     index = faiss.IndexIVFRaBitQ(quantizer, len(isometry), quantizer.ntotal)
     index.is_trained, index.qb = True, 0  # queries are not rounded
 
     def converted(codes: Array) -> Array:
-        bits, scale = codes[:, :code_bytes], scales(codes)
-        signs = 2 * np.unpackbits(bits, axis=1, bitorder="little").astype(np.float32) - 1
-        squares = np.square(scale[:, None] * model.frame.combine(signs)).sum(axis=1)
+        bits, scale = codes[:, : frame.nbits // 8], scales(codes)
+        squares = np.square(scale[:, None] * frame.decode(bits)).sum(axis=1)
         factors = np.column_stack(
             [squares + store.score_offsets(codes), scale * bound * len(isometry) ** 0.5]
         )
