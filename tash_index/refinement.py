@@ -7,23 +7,26 @@ import numpy as np
 
 from .arrays import Array, sample_rows
 from .collection import CHUNK, Collection, Source
-from .encoder.pair_map import LinearMap, PairModel, Pairs, Weights
+from .encoder.pair_guard import judge
+from .encoder.pair_map import Items, LinearMap, PairModel
 from .ids import IdTable
 from .layout import store_class
-from .parallel import map_chunks, map_rows, serial_blas
+from .parallel import map_rows, serial_blas
 from .space import Space
 from .storage import Stream, Tree
 from .stores.protocol import Layout, Store
 from .supervision import Model, checked_answers
 
 _SAMPLE_ROWS = 4096
-_FOLDS = 4
-_STANDARD_ERRORS = 3.0  # above chance; coin flips pass once in 700 tries
+_RANDOM_PAIRS = 2000
+# The guard's significance level runs between these with the new labels' share, as does the harm they can do.
+_LEVEL_FOR_FEW, _LEVEL_FOR_ALL = 0.03, 0.002
+_NOISE = 3.0  # the AUC estimates differ by chance by about this times (1 − AUC) / √labels
 
 
 @dataclass(frozen=True)
 class RefineReport:
-    """`auc_before` and `auc_after`: how often a similar held-out pair is nearer than a dissimilar one."""
+    """`auc_before` and `auc_after`: held-out estimates of how often a similar pair is nearer than another."""
 
     labels: int  # distinct labelled pairs in the index, all of which a new model learns from
     held_out: int  # those that the old model had not seen, on which both are judged
@@ -66,7 +69,7 @@ def undo(collection: Collection, vectors: Any = None) -> Collection:
         store = store_class(layout).restore(
             layout, old.store["model"], old.store["content"], np.ones(0, bool)
         )
-        restored = replace(_reencoded(collection, source, space, store), trained_rows=old.trained_rows)
+        restored = replace(collection.reencoded(source, space, store), trained_rows=old.trained_rows)
     else:
         restored = _moved(collection, source, space)
     return replace(restored, supervision=supervision)
@@ -83,72 +86,56 @@ def known_answers(table: IdTable, pairs: Any, similar: Any) -> tuple[Array, Arra
 
 def pair_model(collection: Collection, source: Source) -> PairModel:
     rng = np.random.default_rng(collection.layout.seed)
-    rows = rng.permutation(sample_rows(collection.ids.live_rows(), _SAMPLE_ROWS, rng))
+    rows = sample_rows(collection.ids.live_rows(), _SAMPLE_ROWS, rng)
     return PairModel(source(rows), collection.layout.metric, rng)
 
 
-def describe(model: PairModel, table: IdTable, source: Source, pairs: Array) -> Pairs:
-    """An id that several items share stands for the newest, as in `reconstruct`."""
-    rows = table.newest_rows(pairs.ravel()).reshape(-1, 2)
-    return Pairs.joined(map_chunks(lambda part: model.describe(*map(source, rows[part].T)), len(rows), CHUNK))
+def items_of(model: PairModel, table: IdTable, source: Source, ids: Array) -> tuple[Items, Array]:
+    """The distinct items among `ids`, and each id's place in them. A shared id means its newest item."""
+    distinct, places = np.unique(ids, return_inverse=True)
+    return model.items(source(table.newest_rows(distinct))), places.reshape(ids.shape)
 
 
 def _learn(collection: Collection, source: Source) -> tuple[LinearMap | None, RefineReport]:
-    """Each new label is predicted from earlier ones alone: later questions may have depended on it."""
-    labels = collection.supervision.labels()
-    shuffle = np.random.default_rng(collection.layout.seed).random(len(labels[0]))
-    pairs, similar, batches = (part[np.lexsort((shuffle, labels[2]))] for part in labels)
-    seen = int(np.count_nonzero(batches <= collection.supervision.learned))
-    truth, counts = similar[seen:], (len(pairs), len(pairs) - seen)
-    if truth.all() or not truth.any():
-        lack = f"{'dis' * int(truth.all())}similar pairs among the new labels" if len(truth) else "new labels"
+    table, supervision = collection.ids, collection.supervision
+    rng, labels = np.random.default_rng(collection.layout.seed), supervision.labels()
+    order = np.lexsort((rng.random(len(labels[0])), labels[2]))  # a user's list may be sorted by answer
+    pairs, similar, batches = (part[order] for part in labels)
+    seen = int(np.count_nonzero(batches <= supervision.learned))
+    new, counts = similar[seen:], (len(pairs), len(pairs) - seen)
+    if new.all() or not new.any():
+        lack = f"{'dis' * int(new.all())}similar pairs among the new labels" if len(new) else "new labels"
         return None, RefineReport(*counts, None, None, True, f"there are no {lack}")
 
+    some = table.ids_of(sample_rows(table.live_rows(), _RANDOM_PAIRS // 4, rng))
+    pairs = np.r_[pairs, rng.choice(some, (_RANDOM_PAIRS, 2))]
     model = pair_model(collection, source)
-    described = describe(model, collection.ids, source, pairs)
-    weights, folds = model.identity, np.array_split(np.arange(seen, len(pairs)), min(_FOLDS, len(truth)))
-    predicted = []
-    for fold in folds:
-        weights = model.fit(described.take(slice(fold[0])), similar[: fold[0]], weights)
-        predicted.append(_nearness(model, described.take(fold), weights))
-    old = _current_nearness(collection, source, pairs[seen:])
-    before, _ = _auc(np.split(old, [fold[0] - seen for fold in folds[1:]]), [similar[f] for f in folds])
-    after, error = _auc(predicted, [similar[fold] for fold in folds])
-    if after - 0.5 < _STANDARD_ERRORS * error:
+    items, edges = items_of(model, table, source, pairs)
+    verdict = judge(
+        model, items, edges, similar, seen, _nearness(collection, source, np.unique(pairs), edges)
+    )
+    before, after = verdict.auc_before, verdict.auc_after
+    if verdict.p_value > _LEVEL_FOR_FEW * (_LEVEL_FOR_ALL / _LEVEL_FOR_FEW) ** (len(new) / len(similar)):
         reason = "the new labels are too few or too noisy to tell from chance"
-    elif after <= before:
-        reason = "it explains the new labels at least as well"
+    elif after <= before - _NOISE * (1 - before) / len(new) ** 0.5:
+        reason = "it explains the new labels better than a new one"
     else:
-        report = RefineReport(*counts, before, after, False, "the new model explains the labels better")
-        return model.linear_map(model.fit(described, similar, weights)), report
+        weights = model.learn(items, edges[: len(similar)], similar, verdict.weights)
+        return model.linear_map(weights), RefineReport(*counts, before, after, False, "the labels hold up")
     return None, RefineReport(*counts, before, after, True, reason)
 
 
-def _nearness(model: PairModel, pairs: Pairs, weights: Weights) -> Array:
-    aa, bb, ab = model.products(pairs, weights)
-    if model.metric == "cosine":
-        return ab / np.sqrt(np.maximum(aa * bb, 1e-24))
-    return ab if model.metric == "ip" else 2 * ab - aa - bb
+def _nearness(collection: Collection, source: Source, ids: Array, edges: Array) -> Array:
+    """How near the index now puts each pair of `ids`."""
+    points = map_rows(
+        lambda rows: collection.space.apply(source(rows)), collection.ids.newest_rows(ids), CHUNK
+    )
 
-
-def _current_nearness(collection: Collection, source: Source, pairs: Array) -> Array:
     def measure(some: Array) -> Array:
-        a, b = (collection.space.apply(source(collection.ids.newest_rows(ids.copy()))) for ids in some.T)
-        terms = -np.square(a - b) if collection.layout.metric == "l2" else a * b
-        return terms.sum(axis=1)
+        a, b = points[some.T].astype(np.float64)
+        return (-np.square(a - b) if collection.layout.metric == "l2" else a * b).sum(axis=1)
 
-    return map_rows(measure, pairs, CHUNK)
-
-
-def _auc(scores: list[Array], truths: list[Array]) -> tuple[float, float]:
-    """The AUC over comparisons inside each fold, and its standard error if the labels were coin flips."""
-    wins = comparisons = variance = 0.0
-    for score, truth in zip(scores, truths, strict=True):
-        others, count = np.sort(score[~truth]), int(truth.sum()) * int((~truth).sum())
-        wins += sum(int(np.searchsorted(others, score[truth], side).sum()) for side in ("left", "right")) / 2
-        comparisons += count
-        variance += count * (len(truth) + 1) / 12
-    return (wins / comparisons, variance**0.5 / comparisons) if comparisons else (0.5, np.inf)
+    return map_rows(measure, edges, CHUNK)
 
 
 def _space(layout: Layout, learned: LinearMap | None) -> Space:
@@ -161,20 +148,10 @@ def _space(layout: Layout, learned: LinearMap | None) -> Space:
 def _moved(collection: Collection, source: Source, space: Space) -> Collection:
     """The collection in another space. An untrained one stays untrained, and so exact."""
     if collection.store is None:
-        return _reencoded(collection, source, space, None)
+        return collection.reencoded(source, space, None)
     if not collection.ntotal:
         raise RuntimeError("undo_refine must train again here, which needs vectors: call add first")
     return collection.retrained(source, space=space)
-
-
-def _reencoded(collection: Collection, source: Source, space: Space, store: Store | None) -> Collection:
-    live, old = collection.ids.live_rows(), collection.vectors
-    vectors = None if old is None else old.emptied(space)
-    result = replace(collection, space=space, store=store, vectors=vectors, ids=collection.ids.subset(live))
-    if len(live):
-        kept = None if old is None else lambda part: old.codes(live[part])
-        result._append_rows(result._encode(len(live), lambda part: source(live[part]), kept))
-    return result
 
 
 def _saved(store: Store | None) -> Tree:

@@ -37,7 +37,7 @@ class Supervision:
 
     pairs: Array = field(default_factory=lambda: np.empty((0, 2), np.int64))  # ids
     answers: Array = field(default_factory=lambda: np.empty(0, np.int8))  # 1 alike, 0 not, -1 skipped
-    batches: Array = field(default_factory=lambda: np.empty(0, np.int64))  # from 1; 0 came with a merge
+    batches: Array = field(default_factory=lambda: np.empty(0, np.int64))  # from 1
     offered: int = 0  # the last batch that a refinement has considered
     learned: int = 0  # the last batch that `map` was fitted to
     map: LinearMap | None = None
@@ -56,17 +56,14 @@ class Supervision:
     def _only(self, kept: Array) -> Self:
         return replace(self, pairs=self.pairs[kept], answers=self.answers[kept], batches=self.batches[kept])
 
-    def _extended(self, pairs: Array, answers: Array, batch: int) -> Self:
+    def answered(self, pairs: Array, answers: Array) -> Self:
+        """With a new batch from `checked_answers`."""
         return replace(
             self,
             pairs=np.concatenate([self.pairs, pairs]),
             answers=np.concatenate([self.answers, answers]),
-            batches=np.concatenate([self.batches, np.full(len(pairs), batch)]),
+            batches=np.concatenate([self.batches, np.full(len(pairs), self.last_batch + 1)]),
         )
-
-    def answered(self, pairs: Array, answers: Array) -> Self:
-        """With a new batch from `checked_answers`."""
-        return self._extended(pairs, answers, self.last_batch + 1)
 
     def without(self, ids: Array) -> Self:
         """What is left once these ids are removed from the index."""
@@ -74,7 +71,7 @@ class Supervision:
 
     def merged(self, other: Self, add_id: int) -> Self:
         """With the labels of an index that is merged into this one, whose ids grow by `add_id`."""
-        return self._extended(other.pairs + add_id, other.answers, 0)
+        return self.answered(other.pairs + add_id, other.answers)
 
     def refined(self, new_map: LinearMap | None = None, replaced: Model | None = None) -> Self:
         """After a refinement, which adopted `new_map` if there is one."""
@@ -101,8 +98,8 @@ class Supervision:
         pairs = array_field(tree, "pairs", np.int64, None, 2)
         answers = array_field(tree, "answers", np.int8, len(pairs))
         batches = array_field(tree, "batches", np.int64, len(pairs))
-        if not np.isin(answers, (_YES, _NO, _SKIPPED)).all() or (batches < 0).any():
-            raise ValueError("the labels hold an impossible answer or batch")
+        if (np.abs(answers.astype(int)) > 1).any() or (batches < 1).any() or np.equal(*pairs.T).any():
+            raise ValueError("the labels hold an impossible pair, answer or batch")
 
         def counts(branch: Tree, *names: str) -> Any:
             return [checks.integer(branch[name], name, 0) for name in names]

@@ -12,7 +12,7 @@ from .mmd import GreedyMMD, pair_kernel
 
 
 class Candidates(NamedTuple):
-    """u random pairs that have never been asked, as the current model sees them."""
+    """u pairs that have never been asked, as a model of all answers so far sees them."""
 
     pairs: Array  # int64 (u, 2) ids
     probability: Array  # (u,), of being similar

@@ -1,8 +1,10 @@
 """A linear map learned from labelled pairs.
 
 With z = (x − origin) / scale split into its leading principal coordinates and the rest, the map is
-f = [Wᵀz_head, s·z_rest]. A pair is alike with probability ε + (1 − 2ε)·σ(slope·score(fᵢ, fⱼ) + b), and
-W and s minimise the log loss plus a pull towards the identity. Call everything under `serial_blas`.
+f = [Wᵀz_head, s·z_rest], where W = diag(exp u)·(I + E) stretches the axes and then mixes them. A pair is
+alike with probability ε + (1 − 2ε)·σ(slope·score(fᵢ, fⱼ) + b). The parameters minimise the log loss of the
+answers and of the labels that they imply, plus a pull towards the identity that is firmest on the many in E.
+Call everything under `serial_blas`.
 """
 
 from typing import NamedTuple, Self
@@ -10,35 +12,39 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..arrays import Array
+from ..parallel import map_rows
 from ..storage import Tree, array_field
+from .pair_groups import Groups, unit_rows
 
 _AXES = 64
 _SPARE_AXES, _POWER_STEPS = 16, 3
-_SLOPE = 3.0  # fixed: learning it overfits
+_SLOPE, _FIRST_BIAS = 3.0, -1.2  # the slope is fixed: learning it overfits
 _SLIPS = 0.02  # ε, which bounds the pull of a wrong answer
-_PULL, _REST_PULL, _BIAS_PULL = 10.0, 3.0, 0.05
-_STEPS = 60
-_TINY = 1e-12
+_MIX_PULL, _STRETCH_PULL, _REST_PULL, _BIAS_PULL = 10.0, 3.0, 3.0, 0.05
+_MOST_STRETCH = 8.0  # as a logarithm
+_STEPS = 20
+_CHUNK = 256
+_TINY = 1e-9
 
 
-class Pairs(NamedTuple):
-    """All that the model needs to know of m pairs."""
+class Items(NamedTuple):
+    """Standardised vectors z, split in two."""
 
-    heads: Array  # float32 (2, m, axes)
-    rest: Array  # float32 (3, m): the products a·a, b·b and a·b of what the axes leave out
+    heads: Array  # (n, axes): coordinates along the axes
+    rests: Array  # (n, d): what the axes leave out
 
-    def take(self, chosen: Array | slice) -> "Pairs":
-        return Pairs(self.heads[:, chosen], self.rest[:, chosen])
-
-    @staticmethod
-    def joined(parts: list["Pairs"]) -> "Pairs":
-        return Pairs(*(np.concatenate(fields, axis=1) for fields in zip(*parts, strict=True)))
+    def rest_products(self, edges: Array) -> Array:
+        return map_rows(lambda some: _products(*self.rests[some.T]).T, edges, _CHUNK).T
 
 
-class Weights(NamedTuple):
-    head: Array  # W
-    rest: float = 1.0  # s
-    bias: float = 0.0
+class Weights:
+    """The parameters as one vector `theta` of b, ln s, u and E, which is zero for the identity."""
+
+    def __init__(self, theta: Array, axes: int) -> None:
+        self.theta, self.bias = theta, _FIRST_BIAS + float(theta[0])
+        factors = np.exp(np.clip(theta[1 : 2 + axes], -_MOST_STRETCH, _MOST_STRETCH))
+        self.rest, self.stretch = float(factors[0]), factors[1:, None]
+        self.head = (self.stretch * (np.eye(axes) + theta[2 + axes :].reshape(axes, axes))).astype(np.float32)
 
 
 class LinearMap(NamedTuple):
@@ -64,7 +70,10 @@ class LinearMap(NamedTuple):
 
 
 class PairModel:
-    """Learns maps for data like `sample`. Only "l2" centres it: the other metrics depend on the origin."""
+    """Learns maps for data like `sample`. Only "l2" centres it: the other metrics depend on the origin.
+
+    Pairs are given as `edges`: int (m, 2) rows of some `Items`.
+    """
 
     def __init__(self, sample: Array, metric: str, rng: np.random.Generator) -> None:
         self.metric, self.scale = metric, 1.0
@@ -75,62 +84,103 @@ class PairModel:
             self.scale = float(np.sqrt(_squares(sample - self.origin).mean())) or 1.0
         z = self._standardised(sample)
         self.axes = _leading_axes(z, rng)
-        self._sample = self.describe(sample, np.roll(sample, len(sample) // 2, axis=0))
-        self.identity = Weights(np.eye(self.axes.shape[1], dtype=np.float32))
+        count = self.axes.shape[1]
+        self._pulls = np.repeat([_BIAS_PULL, _REST_PULL, _STRETCH_PULL, _MIX_PULL], [1, 1, count, count**2])
+        self.identity = Weights(np.zeros_like(self._pulls), count)
+        heads = z @ self.axes
+        self._mean, self._moments = heads.mean(axis=0), heads.T @ heads / len(z)
+        self._rest_energy = max(float(_squares(z).mean() - self._moments.trace()), 0)
 
     def _standardised(self, x: Array) -> Array:
-        scale = np.sqrt(_squares(x))[:, None] if self.metric == "cosine" else np.float64(self.scale)
-        return ((x - self.origin) / np.where(scale, scale, 1)).astype(np.float32)
+        scale = np.sqrt(_squares(x))[:, None] if self.metric == "cosine" else self.scale
+        return (x - self.origin) / np.where(np.float32(scale), scale, 1).astype(np.float32)
 
-    def describe(self, first: Array, second: Array) -> Pairs:
-        a, b = self._standardised(first), self._standardised(second)
-        heads = np.stack([a @ self.axes, b @ self.axes])
-        rest = _products(a, b) - _products(*heads)
-        np.maximum(rest[:2], 0, out=rest[:2])
-        return Pairs(heads, rest)
+    def items(self, x: Array) -> Items:
+        z = self._standardised(x)
+        heads = z @ self.axes
+        z -= heads @ self.axes.T
+        return Items(heads, z)
 
-    def products(self, pairs: Pairs, weights: Weights) -> Array:
-        """(3, m): fᵢ·fᵢ, fⱼ·fⱼ and fᵢ·fⱼ."""
-        return _products(*pairs.heads @ weights.head) + weights.rest**2 * pairs.rest
+    def embed(self, items: Items, weights: Weights) -> Array:
+        """Short, centred unit vectors that follow the map."""
+        return unit_rows((items.heads - self._mean) @ weights.head)
 
-    def probability(self, pairs: Pairs, weights: Weights) -> Array:
-        return _sigmoid(_SLOPE * _cosine(self.products(pairs, weights))[0] + weights.bias)
+    def _mapped_products(self, items: Items, edges: Array, weights: Weights) -> Array:
+        return _products(*(items.heads @ weights.head)[edges.T]) + weights.rest**2 * items.rest_products(
+            edges
+        )
 
-    def fit(self, pairs: Pairs, similar: Array, start: Weights | None = None) -> Weights:
+    def nearness(self, items: Items, edges: Array, weights: Weights) -> Array:
+        """Orders the pairs as the metric would after the map."""
+        aa, bb, ab = products = self._mapped_products(items, edges, weights)
+        return 2 * ab - aa - bb if self.metric == "l2" else self._score(products)[0]
+
+    def probability(self, items: Items, edges: Array, weights: Weights) -> Array:
+        return sigmoid(_SLOPE * self._score(self._mapped_products(items, edges, weights))[0] + weights.bias)
+
+    def _score(self, products: Array) -> tuple[Array, Array]:
+        """The metric's similarity on a scale of about -1 to 1, and its derivatives by the three products."""
+        aa, bb, ab = products[0] + _TINY, products[1] + _TINY, products[2]
+        if self.metric == "ip":
+            return ab, np.array([[0], [0], [1]], np.float32)
+        if self.metric == "l2":  # 1 − ‖a − b‖² / (‖a‖² + ‖b‖²)
+            aa = bb = (aa + bb) / 2
+        inverse = 1 / np.sqrt(aa * bb)
+        score = ab * inverse
+        return score, np.stack([-score / (2 * aa), -score / (2 * bb), inverse])
+
+    def learn(self, items: Items, edges: Array, similar: Array, start: Weights | None = None) -> Weights:
+        """Groups depend on the map and the map on them, so without a start there are two passes."""
+        weights, rng = start or self.identity, np.random.default_rng(len(edges))
+        for _ in range(1 if start else 2):
+            implied, chances = Groups(self.embed(items, weights), edges, similar).implied(rng)
+            weights = self._fit(items, np.r_[edges, implied], np.r_[similar, chances], weights)
+        return weights
+
+    def _fit(self, items: Items, edges: Array, targets: Array, start: Weights) -> Weights:
         from scipy.optimize import minimize
 
-        eye, signs = self.identity.head, np.where(similar, 1.0, -1.0)
-        heads = pairs.heads.reshape(-1, len(eye))
+        problem = items.heads[edges.T], items.rest_products(edges), targets.astype(np.float32)
+        # Dividing each parameter by the root of its rough curvature saves most of L-BFGS's steps.
+        energies = 0.3 * self._moments.diagonal()
+        units = (self._pulls + len(edges) * np.r_[0.1, 0.1, energies, energies.repeat(len(energies))]) ** -0.5
 
-        def unpack(theta: Array) -> Weights:
-            return Weights(theta[2:].reshape(eye.shape).astype(np.float32), float(np.exp(theta[0])), theta[1])
+        def scaled_loss(theta: Array) -> tuple[float, Array]:
+            loss, gradient = self.loss(Weights(theta * units, len(energies)), *problem)
+            return loss, gradient * units
 
-        def loss(theta: Array) -> tuple[float, Array]:
-            head, rest, bias = unpack(theta)
-            f = (heads @ head).reshape(pairs.heads.shape)
-            score, slopes = _cosine(_products(*f) + rest**2 * pairs.rest)
-            sure = _sigmoid(signs * (_SLOPE * score + bias))
-            likelihood = _SLIPS + (1 - 2 * _SLIPS) * sure
-            by_logit = -signs * (1 - 2 * _SLIPS) * sure * (1 - sure) / likelihood
-            by_product = (_SLOPE * by_logit * slopes).astype(np.float32)
-            by_f = 2 * by_product[:2, :, None] * f + by_product[2, :, None] * f[::-1]
-            by_head = heads.T @ by_f.reshape(heads.shape) + 2 * _PULL * (head - eye)
-            by_rest = 2 * rest**2 * np.vdot(by_product, pairs.rest) + 2 * _REST_PULL * theta[0]
-            pull = _PULL * np.square(head - eye).sum() + _REST_PULL * theta[0] ** 2 + _BIAS_PULL * bias**2
-            gradient = np.r_[by_rest, by_logit.sum() + 2 * _BIAS_PULL * bias, by_head.ravel()]
-            return pull - np.log(likelihood).sum(), gradient
+        options = {"maxiter": _STEPS, "ftol": 1e-4}
+        found = minimize(scaled_loss, start.theta / units, jac=True, method="L-BFGS-B", options=options)
+        return Weights(found.x * units, len(energies))
 
-        start = start or self.identity
-        theta = np.r_[np.log(start.rest), start.bias, start.head.ravel()]
-        options = {"maxiter": _STEPS, "ftol": 1e-5}
-        return unpack(minimize(loss, theta, jac=True, method="L-BFGS-B", options=options).x)
+    def loss(self, weights: Weights, heads: Array, rests: Array, targets: Array) -> tuple[float, Array]:
+        """The objective and its gradient by `theta`, for pairs with `heads` (2, m, axes)."""
+        f, rests = heads @ weights.head, weights.rest**2 * rests
+        score, slopes = self._score(_products(*f) + rests)
+        sure = sigmoid(_SLOPE * score + weights.bias)
+        p = _SLIPS + (1 - 2 * _SLIPS) * sure
+        by_logit = (p - targets) / (p * (1 - p)) * (1 - 2 * _SLIPS) * sure * (1 - sure)
+        by_product = _SLOPE * by_logit * slopes
+        by_f = 2 * by_product[:2, :, None] * f + by_product[2, :, None] * f[::-1]
+        by_head = (heads.mT @ by_f).sum(axis=0)
+        by_stretch, by_mix = (by_head * weights.head).sum(axis=1), by_head * weights.stretch
+        gradient = np.r_[by_logit.sum(), 2 * np.vdot(by_product, rests), by_stretch, by_mix.ravel()]
+        misfit = -(targets * np.log(p) + (1 - targets) * np.log1p(-p)).sum(dtype=np.float64)
+        return misfit + self._pulls @ weights.theta**2, gradient + 2 * self._pulls * weights.theta
 
     def linear_map(self, weights: Weights) -> LinearMap:
         """The map in the user's coordinates, scaled to keep the data's mean square length."""
-        before, after = (self.products(self._sample, w)[0].mean() for w in (self.identity, weights))
+        before, after = (
+            np.vdot(w.head, self._moments @ w.head) + w.rest**2 * self._rest_energy
+            for w in (self.identity, weights)
+        )
         gain = float(np.sqrt(before / after)) if after > 0 else 1.0
         change = gain * (weights.head - weights.rest * self.identity.head)
         return LinearMap(self.origin, self.axes, change.astype(np.float32), gain * weights.rest)
+
+
+def sigmoid(x: Array) -> Array:
+    return (1 + np.tanh(x / 2)) / 2
 
 
 def _squares(x: Array) -> Array:
@@ -138,19 +188,8 @@ def _squares(x: Array) -> Array:
 
 
 def _products(a: Array, b: Array) -> Array:
+    """(3, m): a·a, b·b and a·b."""
     return np.stack([np.einsum("ij,ij->i", *two) for two in ((a, a), (b, b), (a, b))])
-
-
-def _sigmoid(x: Array) -> Array:
-    return (1 + np.tanh(x / 2)) / 2
-
-
-def _cosine(products: Array) -> tuple[Array, Array]:
-    """The cosine, and its derivatives by the three products."""
-    aa, bb, ab = products[0] + _TINY, products[1] + _TINY, products[2]
-    inverse = 1 / np.sqrt(aa * bb)
-    cosine = ab * inverse
-    return cosine, np.stack([-cosine / (2 * aa), -cosine / (2 * bb), inverse])
 
 
 def _leading_axes(z: Array, rng: np.random.Generator) -> Array:
