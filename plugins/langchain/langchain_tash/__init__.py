@@ -1,0 +1,5 @@
+"""A LangChain vector store on tash_index."""
+
+from .vectorstore import TASHVectorStore
+
+__all__ = ["TASHVectorStore"]
