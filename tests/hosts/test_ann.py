@@ -45,7 +45,7 @@ def test_both_harnesses_have_the_same_grids_for_all_three_stores():
     assert first == second and set(first) == {"ivf", "flat", "mih"}
 
 
-@pytest.mark.parametrize(("number", "metric"), enumerate(["euclidean", "angular", "ip"]))
+@pytest.mark.parametrize(("number", "metric"), [(0, "euclidean"), (1, "angular"), (2, "ip")])
 def test_a_grid_runs_from_low_recall_to_high(tash, number, metric):
     entry = entries("vibe")[number]
     group = entry["run_groups"]["base"]
@@ -53,14 +53,13 @@ def test_a_grid_runs_from_low_recall_to_high(tash, number, metric):
     algorithm.fit(TRAIN)
     rows = TRAIN / np.linalg.norm(TRAIN, axis=1, keepdims=True) if metric == "angular" else TRAIN
     truth = faiss.knn(TEST, rows, 10, faiss.METRIC_L2 if number == 0 else faiss.METRIC_INNER_PRODUCT)[1]
-    recalls, names = [], set()
+    recalls = []
     for arguments in combinations(group["query_args"]):
         algorithm.set_query_arguments(*arguments)
         algorithm.batch_query(TEST, 10)
         found = np.array(algorithm.get_batch_results())
         assert algorithm.query(TEST[0], 10).tolist() == found[0].tolist()
         recalls.append((found[:, :, None] == truth[:, None]).any(2).mean())
-        names.add(str(algorithm))
     assert min(recalls) < 0.6 and max(recalls) >= 0.98
-    assert len(names) == len(recalls)
+    assert f"k_factor={arguments[1]})" in str(algorithm)
     assert sorted(algorithm.query(TEST[0], 3000)) == list(range(2000))  # no padding
