@@ -194,6 +194,20 @@ def test_units_do_not_matter(scale, offset):
     assert recall(other, scores) > recall(plain, scores) - 0.05 > 0.4
 
 
+def test_a_few_enormous_rows_do_not_spoil_the_model():
+    x, queries = steep(600), steep(40, seed=1)
+    x[::200] *= 1e6
+    found = filled(FlatStore, x)[0].search(queries, 10, 0, None, True)[1]
+    assert recall(found, exact_scores(queries, x, "l2")) > 0.6
+
+
+@METRICS
+def test_two_training_rows_leave_room_for_other_directions(metric):
+    x, queries = as_metric_sees(steep(100), metric), as_metric_sees(steep(40, seed=1), metric)
+    found = filled(FlatStore, x, metric, 128, trained_on=2)[0].search(queries, 10, 0, None, True)[1]
+    assert recall(found, exact_scores(queries, x, metric)) > 0.6
+
+
 @METRICS
 def test_misfit_notices_drift(metric):
     store, _ = filled(FlatStore, as_metric_sees(steep(1000), metric), metric)

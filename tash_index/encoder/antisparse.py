@@ -16,9 +16,10 @@ import numpy as np
 
 from ..arrays import Array, aligned_zeros
 from ..kernels import antisparse
-from ..kernels.matmul import PANEL, pack
+from ..kernels.matmul import PANEL, FixedMatrix, pack
 
 _RELAXATION = 1.85  # α
+_MOST_FUSED_BITS = 2048  # beyond, forming DᵀG would slow loading
 
 
 class Solution(NamedTuple):
@@ -49,8 +50,11 @@ class Solver:
 
     def __init__(self, dictionary: Array, gain: Array, lam: float, penalty: float) -> None:
         self._dim, self._nbits = dictionary.shape
-        self._decode, self._correct = pack(dictionary.T), pack(-_RELAXATION * gain)
-        self._excess = lam / penalty
+        inner, outer = dictionary.T, -_RELAXATION * gain
+        fused = self._nbits < 2 * self._dim and self._nbits <= _MOST_FUSED_BITS
+        if fused:  # DᵀG is smaller than its two factors
+            inner, outer = -outer, FixedMatrix(outer).apply(inner)
+        self._method = antisparse.Splitting(pack(inner), pack(outer), fused, lam / penalty, _RELAXATION)
 
     def solve(self, targets: Array, start: Array, steps: int) -> Solution:
         """Advance the (n, nbits) states `start` towards the (n, dim) `targets`, on the calling thread."""
@@ -64,21 +68,18 @@ class Solver:
         rows = len(targets)
         if targets.shape != (rows, self._dim) or start.shape != (rows, self._nbits):
             raise ValueError(f"expected {self._dim} and {self._nbits} columns in equally many rows")
-        state = aligned_zeros((rows, len(self._correct) * PANEL), np.float32)
+        state = aligned_zeros((rows, len(self._method.outer) * PANEL), np.float32)
         state[:, : self._nbits] = start
         levels = np.zeros(rows, np.float32)
         room = min(rows, antisparse.ROWS_PER_TILE)
         antisparse.iterate(
+            self._method,
             np.require(targets, np.float32, ["C", "A", "W"]),
-            self._decode,
-            self._correct,
-            self._excess,
-            _RELAXATION,
             steps,
             clip,
             state,
             levels,
             aligned_zeros((room, state.shape[1]), np.float32),
-            aligned_zeros((room, len(self._decode) * PANEL), np.float32),
+            aligned_zeros((room, len(self._method.inner) * PANEL), np.float32),
         )
         return Solution(state[:, : self._nbits], levels)

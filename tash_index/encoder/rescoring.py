@@ -18,7 +18,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .. import checks
-from ..arrays import Array, sample_rows
+from ..arrays import Array, sample_rows, typical_rows
 from ..kernels.matmul import FixedMatrix
 from ..parallel import cross_product, map_rows, serial_blas
 from ..storage import Tree
@@ -93,7 +93,7 @@ class Rescoring:
 
     @classmethod
     def train(cls, x: Array, nbits: int, angular: bool, seed: int) -> Self:
-        sample = sample_rows(x, _TRAINING_ROWS, np.random.default_rng(seed))
+        sample = typical_rows(sample_rows(x, _TRAINING_ROWS, np.random.default_rng(seed)))
         coded = _directions(sample)[0] if angular else sample
         tash = TASH(nbits, seed=seed).fit(coded).model_
         with serial_blas():

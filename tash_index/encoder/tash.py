@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import checks, progress
-from ..arrays import Array, sample_rows
+from ..arrays import Array, sample_rows, typical_rows
 from ..parallel import map_rows, serial_blas
 from ..storage import File, Tree, array_field, read_tree, write_tree
 from . import tash_start
@@ -34,8 +34,8 @@ class TASH:
     rounds: passes over the A, D, P and Q steps.
     rotations: ITQ iterations on the starting frame. None takes fewer for longer codes; 0 leaves it random.
     learn_dictionary, learn_transform: False keeps D, or P, at its start.
-    steps: solver steps per vector. Each costs 4·dim·nbits operations. None takes 2, or 3 above 128 bits.
-    max_rows: `fit` samples this many rows; None uses all.
+    steps: solver steps per vector. None takes 2, or 4 above 128 bits.
+    max_rows: `fit` samples this many rows; None uses all. Extreme outliers are left out.
 
     `fit` sets `projection_` (P), `dictionary_` (D), `anchor_` (Q), `mean_`, `scale_`, `dim_`, `lam_`,
     `n_features_in_` and `objective_`, the value of the paper's (6) per row after each round.
@@ -157,7 +157,7 @@ class TASH:
 
 def _learn(settings: TASH, x: Array) -> Tree:
     rng, nbits = np.random.default_rng(settings.seed), settings.nbits
-    sample = sample_rows(x, settings.max_rows or len(x), rng)
+    sample = typical_rows(sample_rows(x, settings.max_rows or len(x), rng))
     mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
     centred = sample - mean
     spread = float(np.sqrt(np.einsum("ij,ij->", centred, centred, dtype=np.float64) / len(sample)))
@@ -166,14 +166,15 @@ def _learn(settings: TASH, x: Array) -> Tree:
 
     most = min(settings.dim or nbits, x.shape[1])
     axes, energies = tash_start.principal_axes(centred, most, rng)
-    dim = most if settings.dim else min(most, tash_start.useful_axes(energies, nbits))
+    few = len(sample) <= most  # their spectrum says little about the rows to come
+    dim = most if settings.dim or few else min(most, tash_start.useful_axes(energies, nbits))
     lam = tash_start.usual_lam(energies[:dim] / len(sample), nbits) if settings.lam is None else settings.lam
     rotated = product(centred, axes)
     del centred
     frame = tash_start.starting_frame(rotated[:, :dim], nbits, settings.rotations, rng)
 
     training, objective = Training(rotated, energies, frame, lam, settings.beta), []
-    encoding_steps = (2 if nbits <= 128 else 3) if settings.steps is None else settings.steps
+    encoding_steps = (2 if nbits <= 128 else 4) if settings.steps is None else settings.steps
     steps = max(encoding_steps // 3, _LEAST_TRAINING_STEPS)  # each round goes on from the last
     for _ in progress.rounds("Training TASH", settings.rounds):
         training.update_codes(steps)

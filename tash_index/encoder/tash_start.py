@@ -50,7 +50,7 @@ def starting_frame(targets: Array, nbits: int, rotations: int | None, rng: np.ra
     """A tight frame, turned by iterative quantisation (ITQ). That helps short codes and costs long ones."""
     frame = tight_frame(targets.shape[1], nbits, rng)
     if rotations is None:
-        rotations = min(_MOST_ROTATIONS, _ROTATION_BUDGET // frame.size)
+        rotations = min(_MOST_ROTATIONS, _ROTATION_BUDGET // frame.size) if len(targets) > len(frame) else 0
     sample = np.ascontiguousarray(sample_rows(targets, _ROTATION_ROWS, rng))
     return turn_towards_signs(sample, frame, rotations) if sample.any() else frame
 

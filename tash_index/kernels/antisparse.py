@@ -1,15 +1,15 @@
 """The iterations of the ℓ∞ solver; `encoder/antisparse.py` derives them.
 
-Rows of `state` are as wide as the panels of `correct`, and their padding stays zero.
+Rows of `state` are as wide as the panels of `outer`, and their padding stays zero.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
 from .compiler import inline, kernel
-from .matmul import PANEL, TILE, accumulate
+from .matmul import PANEL, TILE, accumulate, multiply
 from .vector import at_most, count_bits, load, maximum, minimum, splat, store, sum_lanes
 
 ROWS_PER_TILE = 4 * TILE
@@ -36,41 +36,54 @@ def clip_level(state: Array, row: int, excess: float, guess: float) -> np.float3
     return level
 
 
+class Splitting(NamedTuple):
+    """A step adds `(reflected @ inner - z) @ outer` or, if `fused`, `z @ inner + reflected @ outer`."""
+
+    inner: Array  # packed
+    outer: Array  # packed
+    fused: bool
+    excess: float
+    relaxation: float
+
+
 @kernel
 def iterate(
+    method: Splitting,
     targets: Array,
-    decode: Array,
-    correct: Array,
-    excess: float,
-    relaxation: float,
     steps: int,
     clip: bool,
     state: Array,
     levels: Array,
     reflected: Array,
-    errors: Array,
+    between: Array,
 ) -> None:
     """Advance each row of `state` by `steps`. With `clip`, leave the level at which to clip it in `levels`.
 
-    `reflected` and `errors` are room for `ROWS_PER_TILE` rows, as wide as `correct` and `decode`.
+    `reflected` and `between` are room for `ROWS_PER_TILE` rows, as wide as `outer` and `inner`.
     """
-    width, dim = state.shape[1], targets.shape[1]
+    inner, outer, width = method.inner, method.outer, state.shape[1]
     first: Any = np.int64(0)  # a literal would compile `accumulate` again
     for top in range(0, len(state), ROWS_PER_TILE):
-        tile = state[top : top + ROWS_PER_TILE]
+        tile, rows = state[top : top + ROWS_PER_TILE], min(ROWS_PER_TILE, len(state) - top)
+        if method.fused:
+            multiply(targets[top : top + rows], inner, between, rows)
         for step in range(steps + clip):
-            for row in range(len(tile)):
-                levels[top + row] = clip_level(tile, row, excess, levels[top + row])
+            for row in range(rows):
+                levels[top + row] = clip_level(tile, row, method.excess, levels[top + row])
             if step == steps:
                 break
-            for row in range(len(tile)):
+            for row in range(rows):
                 level = levels[top + row]
                 for offset in range(row * width, (row + 1) * width, PANEL):
                     values = load(tile, offset, PANEL)
                     clipped = maximum(minimum(values, level), -level)
                     store(reflected, offset, clipped + clipped - values)
-                    store(tile, offset, values + (clipped - values) * np.float32(relaxation))
-                for column in range(dim):
-                    errors[row, column] = -targets[top + row, column]
-            accumulate(reflected, decode, errors, len(tile), first, len(decode) - 1, range(decode.shape[1]))
-            accumulate(errors, correct, tile, len(tile), first, len(correct) - 1, range(dim))
+                    values += (clipped - values) * np.float32(method.relaxation)
+                    store(tile, offset, values + load(between, offset, PANEL) if method.fused else values)
+            if not method.fused:
+                for row in range(rows):
+                    for column in range(targets.shape[1]):
+                        between[row, column] = -targets[top + row, column]
+                accumulate(reflected, inner, between, rows, first, len(inner) - 1, range(inner.shape[1]))
+            source = reflected if method.fused else between
+            accumulate(source, outer, tile, rows, first, len(outer) - 1, range(outer.shape[1]))
