@@ -1,13 +1,14 @@
 """One streaming reader over files, folders and globs of vectors, in any supported format."""
 
+import copy
 import re
 import zipfile
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -91,8 +92,14 @@ class VectorReader:
     def __iter__(self) -> Iterator[Batch]:
         return self.batches()
 
-    def batches(self, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
-        """The rows from `start` to `stop`, a few megabytes at a time."""
+    def with_progress(self, label: str) -> Iterator[Batch]:
+        with progress.bar(label, len(self)) as advance:
+            for batch in self:
+                yield batch
+                advance(len(batch.ids))
+
+    def batches(self, start: int = 0, stop: int | None = None, cuts: Sequence[int] = ()) -> Iterator[Batch]:
+        """The rows from `start` to `stop`, a few megabytes at a time. A batch starts at each of `cuts`."""
         start, stop, _ = slice(start, stop).indices(len(self))
         while start < stop:
             number = bisect_right(self._starts, start) - 1
@@ -100,7 +107,10 @@ class VectorReader:
             end = min(stop, first + file.rows)
             with naming(file.location):
                 for values, ids in file.read(start - first, end - first):
-                    yield self._checked(values, ids, start, start - first)
+                    inside = [cut - start for cut in cuts if start < cut < start + len(values)]
+                    for low, high in pairwise([0, *inside, len(values)]):
+                        some_ids = None if ids is None else ids[low:high]
+                        yield self._checked(values[low:high], some_ids, start + low, start + low - first)
                     start += len(values)
                 if start != end:
                     raise ValueError("it changed while it was being read")
@@ -127,6 +137,14 @@ class VectorReader:
         _refuse(numbers == -1, row, "has the id -1, which in results means that nothing was found")
         return Batch(start, vectors, numbers.astype(np.int64), None)
 
+    def covering(self, start: int, stop: int) -> Self:
+        """A copy that is cheap to send, because it can read only these rows."""
+        low, high = bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1)
+        part = copy.copy(self)
+        part._files, part._starts = self._files[low:high], self._starts[low : high + 1]
+        part.locations, part.stamps = [], []
+        return part
+
     def entry_before(self, row: int) -> int:
         """The last row, up to this one, where reading can start without decoding earlier rows."""
         if row >= len(self):
@@ -135,12 +153,12 @@ class VectorReader:
         entries, first = self._files[number].entries, self._starts[number]
         return row if entries is None else first + entries[bisect_right(entries, row - first) - 1]
 
-    def take(self, rows: Array | None = None, out: Array | None = None) -> Array:
+    def take(self, rows: Array | None = None) -> Array:
         """The vectors of these ascending rows, or of all. Every row is read and checked, on all cores."""
         wanted = np.arange(len(self)) if rows is None else checks.ids(rows, "rows")
         if len(wanted) and not (np.diff(wanted, prepend=0, append=len(self) - 1) >= 0).all():
             raise ValueError(f"rows must ascend, from 0 to {len(self) - 1} at most")
-        result = np.empty((len(wanted), self.d), np.float32) if out is None else out
+        result = np.empty((len(wanted), self.d), np.float32)
         cuts = {self.entry_before(row) for row in range(0, len(self), _TASK_VALUES // self.d)}
         spans = list(pairwise(sorted({*cuts, len(self)})))
         with progress.bar("Reading", len(self)) as advance:

@@ -1,0 +1,25 @@
+"""Checks, made before any long work, that an output can be written and destroys nothing."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from .locations import Location
+from .reader import is_index
+
+
+def check_output(output: Location, inputs: Iterable[Location], *, holds_index: bool) -> None:
+    """An index replaces only an index, and nothing else ever does."""
+    if any(output.is_same_file(location) for location in inputs):
+        raise ValueError(f"{output} is an input, and inputs are never overwritten: choose another output")
+    if output.is_folder:
+        raise IsADirectoryError(f"cannot write {output}: it is a folder")
+    if output.is_local:
+        folder = Path(output.path).parent
+        if not folder.is_dir():
+            raise FileNotFoundError(f"cannot write {output}: there is no folder {folder}")
+        if not os.access(folder, os.W_OK):
+            raise PermissionError(f"cannot write {output}: the folder {folder} is read-only")
+    if output.is_file and output.size and is_index(output) != holds_index:
+        kind = "not an index" if holds_index else "an index"
+        raise FileExistsError(f"{output} exists and is {kind}: delete it, or choose another output")

@@ -1,0 +1,65 @@
+"""A job's shards, searched as one index without merging them."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..arrays import Array
+from ..index import TASHIndex
+from .locations import Location, Place
+from .merging import check_same_model
+from .shards import ShardFolder
+
+
+def shard_files(folder: Location) -> list[Location]:
+    """All the shards of the job in this folder, in order."""
+    state = ShardFolder(folder).read_state()
+    if not state:
+        raise ValueError(f"{folder} is not a folder of shards: it has no readable job.json")
+    files = [ShardFolder(folder, state["token"]).shard(n) for n in range(len(state["bounds"]) - 1)]
+    if missing := sum(not file.is_file for file in files):
+        raise ValueError(
+            f"{folder} lacks {missing} of its {len(files)} shards: run the build again to finish"
+        )
+    return files
+
+
+def apply_tuning(folder: Location, index: TASHIndex) -> None:
+    """Give the index the search settings that the job in this folder found, if it got that far."""
+    for name, value in ShardFolder(folder).read_state()["search"].items():
+        setattr(index, name, value)
+
+
+class ShardedIndex:
+    """Read-only. Local shards are mapped, not loaded. `shards` are the `TASHIndex`es."""
+
+    def __init__(self, folder: Place, *, filesystem: Any = None) -> None:
+        location = Location.of(folder, filesystem)
+        self.files = shard_files(location)
+        self.shards = [file.read_index() for file in self.files]
+        first = self.shards[0]
+        for file, shard in zip(self.files, self.shards, strict=True):
+            check_same_model(first, shard, (self.files[0], file))
+            apply_tuning(location, shard)
+        self.d, self.metric, self.ntotal = first.d, first.metric, sum(shard.ntotal for shard in self.shards)
+
+    def search(self, x: Any, k: int, *, params: Any = None, filter: Any = None) -> tuple[Array, Array]:
+        """As `TASHIndex.search`."""
+        x, sign = checks.vectors(x, self.d), 1 if self.metric == "l2" else -1
+        found = (shard.search(x, k, params=params, filter=filter) for shard in self.shards)
+        best = next(found)
+        for more in found:
+            distances, ids = (np.hstack(both) for both in zip(best, more, strict=True))
+            order = np.argsort(sign * distances, axis=1, kind="stable")[:, :k]
+            best = np.take_along_axis(distances, order, 1), np.take_along_axis(ids, order, 1)
+        return best
+
+    def keys_of(self, ids: Any) -> Array:
+        """As `TASHIndex.keys_of`."""
+        ids = checks.ids(ids)
+        keys = np.full(ids.shape, None, object)
+        for shard in self.shards:
+            here = shard.contains(ids)
+            keys[here] = shard.keys_of(ids[here])
+        return keys

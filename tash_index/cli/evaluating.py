@@ -1,0 +1,133 @@
+"""`tash eval`: recall, speed and size against exact search."""
+
+import importlib.util
+import math
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+
+from .. import progress
+from ..arrays import Array
+from ..batch.locations import Location
+from ..batch.outputs import check_output
+from ..batch.reader import find_files
+from ..exact import exact_neighbours
+from ..index import TASHIndex
+from ..parallel import thread_count
+from ..parameters import SearchParameters
+from ..tuning import _Trial
+from .reporting import Facts
+from .shared import asked_settings, given_queries, given_vectors, settings_of
+
+_EXACT_VALUES = 1 << 24  # exact search is timed on this much, and is linear beyond
+_TIMING_SECONDS = 0.1
+_SWEEP = (0.125, 0.25, 0.5, 1, 2, 4)
+
+
+def least_seconds(call: Callable[[], object]) -> float:
+    """The best of two or more runs, so that the first may load what it needs."""
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 7 and sum(times[1:]) < _TIMING_SECONDS):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def eval_(options: Namespace) -> Facts:
+    source, plot = Location.of(options.index), options.plot and Location.of(options.plot)
+    if plot:
+        _check_plot(plot, [source, *find_files((options.queries or []) + (options.vectors or []))])
+    index = source.read_index()
+    if index.ntotal < 2:
+        raise ValueError(f"{source} has {index.ntotal} items, too few to evaluate")
+    k, given = min(options.k, index.ntotal - 1), given_queries(index.d, options)
+    vectors = given_vectors(index, options)
+    trial = _Trial(index._collection, k, given, vectors)
+    queries = trial._queries
+    current = SearchParameters(**settings_of(index)).overridden(asked_settings(options))
+
+    def measure(settings: SearchParameters) -> Facts:
+        seconds = least_seconds(partial(index.search, queries, k, params=settings))
+        used = {name: value for name, value in vars(settings).items() if value is not None}
+        return {**used, "recall": trial.measure(settings)[0], "queries_per_second": len(queries) / seconds}
+
+    sweep = _around(current, index)
+    curve = [measure(sweep[number]) for number in progress.rounds("Measuring", len(sweep))]
+    ours, (exact_speed, notes) = curve[sweep.index(current)], _exact_speed(index, queries, k)
+    if given is None:
+        notes.append(
+            "the queries are items, each left out of its own results; --queries gives an independent test"
+        )
+    if vectors is None and index.rerank != "float32":
+        notes.append(
+            f"the true neighbours come from the {index.rerank} rerank store; --vectors makes them exact"
+        )
+    facts = {
+        "index": str(source),
+        "ntotal": index.ntotal,
+        "queries": len(queries),
+        "k": k,
+        "threads": thread_count(),
+        **ours,
+        "exact_queries_per_second": exact_speed,
+        "speedup": ours["queries_per_second"] / exact_speed,
+        "file_bytes": source.size,
+        "exact_bytes": 4 * index.d * index.ntotal,
+        "plot": options.plot,
+        "curve": curve,
+        "notes": notes,
+    }
+    if plot:
+        _draw(plot, facts)
+    return facts
+
+
+def _around(current: SearchParameters, index: TASHIndex) -> list[SearchParameters]:
+    """Cheaper and dearer settings, with the current ones among them."""
+
+    def scaled(factor: float) -> SearchParameters:
+        nprobe, k_factor = current.nprobe, current.k_factor
+        return SearchParameters(
+            nprobe and max(min(round(nprobe * factor), index.nlist), 1),
+            k_factor and max(round(k_factor * math.sqrt(factor), 1), 1.0),
+            current.nflip,
+        )
+
+    return list(dict.fromkeys(current if factor == 1 else scaled(factor) for factor in _SWEEP))
+
+
+def _exact_speed(index: TASHIndex, queries: Array, k: int) -> tuple[float, list[str]]:
+    collection = index._collection
+    rows = collection.ids.live_rows()[: _EXACT_VALUES // index.d]
+    base, mapped = collection.space.apply(collection.reconstruct(rows)), collection.space.apply(queries)
+    seconds = least_seconds(partial(exact_neighbours, mapped, [base], k, index.metric))
+    notes = [f"exact search was timed on {len(rows):,} items and scaled to all"] * (len(rows) < index.ntotal)
+    return len(queries) / seconds * len(rows) / index.ntotal, notes
+
+
+def _check_plot(plot: Location, inputs: list[Location]) -> None:
+    if not importlib.util.find_spec("matplotlib"):
+        raise ImportError("--plot needs the extra: pip install 'tash-index[plot]'")
+    check_output(plot, inputs, holds_index=False)
+    if plot.suffix not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"cannot write {plot}: a plot's name must end in .png, .svg or .pdf")
+
+
+def _draw(plot: Location, facts: Facts) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 4.2), layout="constrained")
+    axes = figure.subplots()
+    recalls, speeds = ([point[name] for point in facts["curve"]] for name in ("recall", "queries_per_second"))
+    axes.plot(recalls, speeds, "o-", label=f"this index, {facts['file_bytes'] / 1e6:,.1f} MB")
+    axes.plot(facts["recall"], facts["queries_per_second"], "*", markersize=16, label="its current settings")
+    exact = f"exact search, {facts['exact_bytes'] / 1e6:,.1f} MB"
+    axes.plot(1, facts["exact_queries_per_second"], "s", color="black", label=exact)
+    axes.set(xlabel=f"Recall {facts['k']}@{facts['k']}", ylabel="Queries per second", yscale="log")
+    axes.set_title(f"{facts['index']}: {facts['ntotal']:,} items", parse_math=False)
+    axes.grid(which="both", alpha=0.3)
+    axes.legend()
+    with plot.replacing() as file:
+        figure.savefig(file, format=plot.suffix[1:], dpi=110)

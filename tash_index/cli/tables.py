@@ -1,0 +1,96 @@
+"""Writing tables, with ids that stay text in a spreadsheet and come back unchanged."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..arrays import Array
+from ..batch import ShardedIndex
+from ..batch.locations import Location
+from ..batch.merging import has_keys
+from ..batch.outputs import check_output
+from ..index import TASHIndex
+
+TEXT_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+
+_MARK = "'"
+_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_CONVERTED = re.compile(rf"(true|false)\s*|({_MONTH})[a-z]*[-\s.,/]*\d[-\s.,/\d]*", re.IGNORECASE)
+_EXACT_INTEGERS = 10**11  # a spreadsheet shows longer ones, and saves them, as 1.23457E+11
+
+
+def as_cell(value: Any) -> Any:
+    """An apostrophe marks what a spreadsheet could take for a formula, number, date or truth value."""
+    if isinstance(value, str):
+        is_safe = not value or (value[0].isalpha() and not _CONVERTED.fullmatch(value))
+        return value if is_safe else _MARK + value
+    return f"{_MARK}{value}" if isinstance(value, int) and abs(value) >= _EXACT_INTEGERS else value
+
+
+def readings(cell: str) -> list[str]:
+    """The ids that a cell may stand for, likeliest first: editors may drop the mark or add spaces."""
+    return [text for cell in (cell, cell.strip()) for text in (cell.removeprefix(_MARK), cell)]
+
+
+def names_of(index: TASHIndex | ShardedIndex, ids: Array) -> Any:
+    """The ids as the user knows them, in a flat Arrow array: strings if the index has string ids."""
+    ids = ids.ravel()
+    if not has_keys(index.shards[0] if isinstance(index, ShardedIndex) else index):
+        return pa.array(ids)
+    return pa.array(
+        [str(id_) if key is None else key for id_, key in zip(ids, index.keys_of(ids), strict=True)],
+        pa.string(),
+    )
+
+
+def check_table_output(output: Location, inputs: Iterable[Location]) -> None:
+    check_output(output, inputs, holds_index=False)
+    if output.suffix not in (*TEXT_SEPARATORS, ".parquet", ".arrow"):
+        raise ValueError(f"cannot write {output}: a table's name must end in .csv, .tsv, .parquet or .arrow")
+
+
+def write_text(text: TextIO, batches: Iterable[Any], separator: str = ",") -> None:
+    plain = csv.writer(text, delimiter=separator, lineterminator="\n")
+    # A spreadsheet may split on another separator than ours, and so find a formula inside a bare cell.
+    quoted = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    for number, batch in enumerate(batches):
+        if not number:
+            plain.writerow(batch.schema.names)
+        columns = [
+            np.asarray(column) if pa.types.is_floating(column.type) else map(as_cell, column.to_pylist())
+            for column in batch.columns
+        ]
+        for row in zip(*columns, strict=True):
+            is_plain = not any(isinstance(cell, str) and re.search(r"[,;\s]", cell) for cell in row)
+            (plain if is_plain else quoted).writerow(row)
+
+
+def write_table(output: Location, batches: Iterable[Any]) -> None:
+    """One or more record batches, in the format that the name asks for."""
+    first = next(batches := iter(batches))
+    batches = chain([first], batches)
+    with output.replacing() as file:
+        if output.suffix in TEXT_SEPARATORS:
+            # Excel reads CSV as UTF-8 only after a byte-order mark, which other readers may trip on.
+            is_ascii = all(
+                str(cell).isascii()
+                for column in first.columns
+                if column.type == pa.string()
+                for cell in column.to_pylist()
+            )
+            text = io.TextIOWrapper(file, "utf-8" if is_ascii else "utf-8-sig", newline="")
+            write_text(text, batches, TEXT_SEPARATORS[output.suffix])
+            text.detach()
+            return
+        with (pq.ParquetWriter if output.suffix == ".parquet" else pa.ipc.new_file)(
+            file, first.schema
+        ) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
