@@ -86,7 +86,9 @@ def test_a_job_notices_changes(parts, out, changed):
         os.utime(parts / "part-0.parquet", ns=(before.st_atime_ns, before.st_mtime_ns))
     report = build_index(parts, out, BuildSettings(seed=int(changed == "settings")), shard_rows=500)
     assert report.resumed_shards == 0 and "changed" in report.notes[0]
-    np.testing.assert_allclose(read_index(out).reconstruct(0), -X[0] if changed == "input" else X[0], atol=0.02)
+    np.testing.assert_allclose(
+        read_index(out).reconstruct(0), -X[0] if changed == "input" else X[0], atol=0.02
+    )
 
 
 def test_clearing_the_shards_spares_other_files(parts, out):

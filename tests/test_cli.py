@@ -17,7 +17,21 @@ import pytest
 from tash_index import read_index
 from tash_index.cli import main
 
-ODD_NAMES = ["007", "7", "=1+1", "+44", "-x", "@a", "'quoted", "1e5", "TRUE", "MARCH1", "a;=b", 'é, "z"\n', " pad "]
+ODD_NAMES = [
+    "007",
+    "7",
+    "=1+1",
+    "+44",
+    "-x",
+    "@a",
+    "'quoted",
+    "1e5",
+    "TRUE",
+    "MARCH1",
+    "a;=b",
+    'é, "z"\n',
+    " pad ",
+]
 X = np.random.default_rng(0).normal(size=(1500, 12)).astype(np.float32)
 NAMES = ODD_NAMES + [f"doc{row}" for row in range(len(ODD_NAMES), len(X))]
 ROOT = Path(__file__).parents[1]

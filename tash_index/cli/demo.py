@@ -160,9 +160,7 @@ def _peer(factory: str, metric: int, base: Array, queries: Array, path: Path) ->
     return _Entrant(f"FAISS {factory}", search, lists.code_size, path.stat().st_size)
 
 
-def _race(
-    entrants: list[_Entrant], nlist: int, truth: Truth, target: float
-) -> list[Facts]:
+def _race(entrants: list[_Entrant], nlist: int, truth: Truth, target: float) -> list[Facts]:
     threads, rows = faiss.omp_get_max_threads(), []
     try:
         with threadpoolctl.threadpool_limits(1):
