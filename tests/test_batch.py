@@ -129,7 +129,7 @@ def test_the_sample_covers_all_of_a_large_input():
 
 
 @pytest.mark.filterwarnings("ignore:the best recall")
-@pytest.mark.parametrize(("budget", "rerank"), [(400_000, "sq8"), (150_000, None)])
+@pytest.mark.parametrize(("budget", "rerank"), [(220_000, "sq8"), (150_000, None)])
 def test_the_index_fits_its_budget_with_its_string_ids(parts, out, budget, rerank):
     report = build_index(VectorReader(parts, id_column="name"), out, BuildSettings(memory=budget))
     assert budget / 2 < out.stat().st_size <= budget and report.layout.rerank == rerank

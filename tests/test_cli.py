@@ -158,7 +158,7 @@ def test_convert_both_ways(tash):
 def test_pairs_go_out_and_answers_refine(tash):
     tash("pairs named.arrow -o pairs.csv -n 400")
     header, *rows = rows_of("pairs.csv")
-    side = {name: X[row, 0] > 0 for row, name in enumerate(NAMES)}
+    side = {name: bool(X[row, 0] > 0) for row, name in enumerate(NAMES)}
     words = [("no", "false", "0"), ("Yes", "TRUE", "1")]
     for number, row in enumerate(rows[10:]):
         row[2] = words[side[row[0].removeprefix("'")] == side[row[1].removeprefix("'")]][number % 3]
@@ -256,6 +256,12 @@ def test_a_killed_build_resumes(tash, tmp_path):
     assert Path("killed.arrow").read_bytes() == Path("plain.arrow").read_bytes()
 
 
+def test_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "tash_index", "build", "--help"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert "--target-recall" in result.stdout and "argparse" in result.stderr and "numpy" not in result.stderr
+
+
 def test_demo_on_the_sample(tash):
     facts = tash("demo")
     assert facts["recall_after_build_save_and_reload"] > 0.93 and facts["nearest_has_the_same_label"] > 0.7
@@ -266,4 +272,9 @@ def test_demo_on_the_sample(tash):
 def test_demo_on_a_small_file_says_what_faiss_cannot_do(tash):
     np.save("small.npy", X[:200, :11])
     facts = tash("demo small.npy --metric ip")
-    assert len(facts["results"]) == 2 and "cannot train" in facts["notes"][-1]
+    assert len(facts["results"]) == 2 and "cannot train" in facts["notes"][0]
+
+
+def test_warmup_says_where_the_cache_is(tash):
+    facts = tash("warmup")
+    assert len(list(Path(facts["cache"]).glob("*.kernel"))) == facts["kernels"] > 10

@@ -93,13 +93,9 @@ class Location:
             pattern = self.path if _URI.match(self.name) else os.path.expanduser(self.name)  # noqa: PTH111
             return [Location.of(name) for name in sorted(glob.glob(pattern, recursive=True), key=_natural)]  # noqa: PTH207
         path, name = (re.split(r"[*?\[]", text)[0].rpartition("/")[0] for text in (self.path, self.name))
-        pattern = re.sub(r"\*\*/", "*", self.path)
-        return [
-            file
-            for file in replace(self, path=path, name=name).files()
-            if fnmatch.fnmatchcase(file.path, pattern)
-            and ("**" in self.path or file.path.count("/") == pattern.count("/"))
-        ]
+        parts = self.path.rstrip("/").split("/")
+        below = replace(self, path=path, name=name).files()
+        return [file for file in below if _lies_in(parts, file.path.split("/"))]
 
     def open(self) -> Any:
         if not self.is_file:
@@ -140,3 +136,12 @@ Place = str | os.PathLike[str] | Location
 
 def _natural(name: str) -> tuple[list[Any], str]:
     return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]+)", name))], name
+
+
+def _lies_in(pattern: list[str], path: list[str]) -> bool:
+    """Whether the parts of a glob match the path, or a folder above it."""
+    if not pattern or not path:
+        return not pattern
+    if pattern[0] == "**":
+        return any(_lies_in(pattern[1:], path[skipped:]) for skipped in range(len(path)))
+    return fnmatch.fnmatchcase(path[0], pattern[0]) and _lies_in(pattern[1:], path[1:])

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from .. import checks, progress
 from ..arrays import Array
 from ..parallel import map_chunks
+from ..storage.format import MAGIC, MARK, TRAILER
 from .formats import FORMATS, Columns, VectorFile
 from .formats.base import listed
 from .locations import Location, Place
@@ -26,7 +27,6 @@ SHARDS_ENDING = ".shards"
 Inputs = Place | Iterable[Place]
 
 _TASK_VALUES = 1 << 23
-_INDEX_TAIL = re.compile(rb"TASH.{16}ARROW1", re.DOTALL)  # 26 bytes: see docs/file-format.md
 
 
 class InputError(ValueError):
@@ -203,8 +203,9 @@ def naming(location: Location) -> Iterator[None]:
 def is_index(location: Location) -> bool:
     """Whether the file ends as ours do. Reading it tells whether it is whole."""
     with location.open() as file:
-        file.seek(max(file.size() - 26, 0))
-        return bool(_INDEX_TAIL.fullmatch(file.read()))
+        file.seek(max(file.size() - TRAILER.size, 0))
+        tail = file.read()
+    return bool(tail.startswith(MARK) and tail.endswith(MAGIC))
 
 
 def find_files(inputs: Inputs, filesystem: Any = None) -> list[Location]:
@@ -222,12 +223,13 @@ def _vector_files(pattern: Location) -> list[Location]:
     matches = [pattern] if pattern.is_folder else pattern.matches()
     if not matches:
         raise FileNotFoundError(f"there is no file or folder {pattern}")
-    files = []
+    files, fixed = [], re.split(r"[*?\[]", pattern.path)[0].rpartition("/")[0]
     for match in matches:
-        for file in match.files() if match.is_folder else [match]:
-            parts = file.path.removeprefix(match.path.rstrip("/")).split("/")
+        is_folder = match.is_folder
+        for file in match.files() if is_folder else [match]:
+            parts = file.path.removeprefix(match.path.rstrip("/") if is_folder else fixed).split("/")
             is_aside = any(part.startswith((".", "_")) and "=" not in part for part in parts)
-            is_note = file.suffix == ".txt" and file is not match
+            is_note = file.suffix == ".txt" and not pattern.path.lower().endswith(".txt")
             if file.suffix in FORMATS and not (is_aside or is_note or is_index(file)):
                 files.append(file)
     if not files:

@@ -16,8 +16,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser().parse_args(argv)
     try:
         from .. import progress
+        from ..blas import give_faiss_numpys_kernel
         from .reporting import show
 
+        give_faiss_numpys_kernel()
         module, name = options.handler.split(".")
         command = getattr(importlib.import_module(f"{__name__}.{module}"), name)
         with warnings.catch_warnings(), progress.shown(sys.stderr.isatty() and not options.quiet):

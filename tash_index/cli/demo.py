@@ -1,17 +1,15 @@
 """`tash demo`: build, save, reload and search a small sample, beside FAISS."""
 
 import math
-import multiprocessing
-import os
-import sys
 import tempfile
+import time
 from argparse import Namespace
 from bisect import bisect_left
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import faiss
 import numpy as np
@@ -33,7 +31,7 @@ SAMPLE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
 _K, _QUERIES, _LEAST_ROWS, _MOST_ROWS, _MOST_VALUES = 10, 500, 50, 50_000, 1 << 24
 _K_FACTORS = (1, 1.5, 2, 3, 4, 6, 10, 20, 50)
 _REFINEMENTS = {"sq8": "Refine(SQ8)", "fp16": "Refine(SQfp16)", "float32": "RFlat"}
-_KERNEL = "OPENBLAS_CORETYPE"
+_LONG = 256  # dimensions, above which FAISS does better with coarser codes
 
 Search = Callable[[int, float], Array]  # from nprobe and k_factor to the ids found
 
@@ -41,6 +39,7 @@ Search = Callable[[int, float], Array]  # from nprobe and k_factor to the ids fo
 class _Entrant(NamedTuple):
     name: str
     search: Search
+    nlist: int
     code_bytes: int
     file_bytes: int
 
@@ -52,25 +51,20 @@ class _Data(NamedTuple):
     labels: tuple[Array, Array] | None = None  # of the base and the queries
 
 
-def demo(options: Namespace) -> Facts:
-    """The OpenBLAS in FAISS's wheels takes recent CPUs for old ones, which would flatter us.
+def _blas_kernel() -> str:
+    libraries = [lib for lib in threadpoolctl.threadpool_info() if "faiss" in lib["filepath"]]
+    return next((lib["architecture"] for lib in libraries if lib.get("architecture")), "unknown")
 
-    So the comparison runs in a process where it is told to use the kernel that NumPy's chose.
-    """
-    numpys, faisss = _blas_kernel("numpy"), _blas_kernel("faiss")
-    if _KERNEL in os.environ or numpys not in ("Haswell", "SkylakeX") or faisss in (None, numpys):
-        return _compare(options)
-    os.environ[_KERNEL] = numpys
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    threads = faiss.omp_get_max_threads()
     try:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-            return child.submit(_compare, options).result()
+        with threadpoolctl.threadpool_limits(1):
+            faiss.omp_set_num_threads(1)
+            yield
     finally:
-        del os.environ[_KERNEL]
-
-
-def _blas_kernel(package: str) -> Any:
-    own = [lib for lib in threadpoolctl.threadpool_info() if package in Path(lib["filepath"]).parent.name]
-    return next((lib["architecture"] for lib in own if lib.get("architecture")), None)
+        faiss.omp_set_num_threads(threads)
 
 
 def _load(options: Namespace) -> _Data:
@@ -88,8 +82,8 @@ def _load(options: Namespace) -> _Data:
     return _Data(f"{len(x):,} of the {len(reader):,} vectors in {', '.join(options.inputs)}", base, queries)
 
 
-def _compare(options: Namespace) -> Facts:
-    with progress.shown(sys.stderr.isatty() and not options.quiet), tempfile.TemporaryDirectory() as folder:
+def demo(options: Namespace) -> Facts:
+    with tempfile.TemporaryDirectory() as folder, _one_thread():
         data, path = _load(options), Path(folder) / "index"
         space = Space(options.metric, data.base.shape[1])
         base, queries = space.apply(data.base), space.apply(data.queries)
@@ -102,21 +96,27 @@ def _compare(options: Namespace) -> Facts:
 
         found = ours(index.nprobe, index.k_factor)
         name = f"TASH IVF{index.nlist},TASH{index.nbits},{_REFINEMENTS[str(index.rerank)]}"
-        entrants = [_Entrant(name, ours, index.code_size, path.stat().st_size)]
-        wanted = _peer_factories(index)
-        factories = [factory for factory, least_rows in wanted.items() if len(base) >= least_rows]
-        entrants += [
-            _peer(factories[number], index.metric_type, base, queries, path)
-            for number in progress.rounds("Building FAISS's indexes", len(factories))
-        ]
-        rows = _race(entrants, index.nlist, truth, options.target_recall)
-    notes = [
-        "all have the same number of lists, the same kind of rerank store, and codes of about one size",
-        f"each runs on one thread, at its own fastest nprobe and k_factor that reach recall "
-        f"{options.target_recall}, or else at its best recall",
-        "so small a sample shows little of the speed at scale, and models are much of each file",
+        race = partial(_fastest, truth=truth, target=options.target_recall)
+        rows = [race(_Entrant(name, ours, index.nlist, index.code_size, path.stat().st_size))]
+        families, notes = _peer_factories(index), []
+        for number in progress.rounds("Comparing with FAISS", len(families)):
+            least_rows, factories = families[number]
+            if len(base) < least_rows:
+                notes.append(f"FAISS cannot train {factories[0]} on so few vectors")
+                continue
+            tried = [race(_peer(factory, index.metric_type, base, queries, path)) for factory in factories]
+            rows.append(
+                max(
+                    tried,
+                    key=lambda row: (min(row["recall"], options.target_recall), row["queries_per_second"]),
+                )
+            )
+    notes += [
+        "each index searches all queries in one call on one thread, with the same kind of rerank store, "
+        f"at its fastest nprobe and k_factor that reach recall {options.target_recall} (or its best recall)",
+        "FAISS's rows are IVFPQ and FastScan, each the fastest of a few shapes",
+        "so small a sample says little about large ones",
     ]
-    notes += [f"FAISS cannot train {name} on so few vectors" for name in wanted if name not in factories]
     same_label = data.labels and float((data.labels[0][found[:, 0]] == data.labels[1]).mean())
     return {
         "data": data.name,
@@ -127,21 +127,30 @@ def _compare(options: Namespace) -> Facts:
         "k": _K,
         "recall_after_build_save_and_reload": float(truth.recalls(found, _K).mean()),
         "nearest_has_the_same_label": same_label,
-        "faiss": f"{faiss.__version__}, BLAS kernel {_blas_kernel('faiss') or 'unknown'}",
+        "faiss": f"{faiss.__version__}, BLAS kernel {_blas_kernel()}",
         "results": rows,
         "notes": notes,
     }
 
 
-def _peer_factories(index: TASHIndex) -> dict[str, int]:
-    """IVFPQ and its FastScan form, each with the fewest rows that it can train on."""
-    factories = {}
-    for bits, form in ((8, "np"), (4, "x4fs")):
-        width = max(round(index.d * bits / index.nbits), 1)
-        parts = math.ceil(index.d / width)
-        padding = f"Pad{parts * width}," * (parts * width > index.d)
-        factories[f"{padding}IVF{index.nlist},PQ{parts}{form},{_REFINEMENTS[str(index.rerank)]}"] = 1 << bits
-    return factories
+def _peer_factories(index: TASHIndex) -> list[tuple[int, list[str]]]:
+    """Shapes of IVFPQ and of FastScan, each family with the fewest rows that it can train on.
+
+    FAISS is several times faster where a subquantizer covers 2, 4 or 8 values, so it gets those, and not
+    codes of exactly our size.
+    """
+    d, fewer = index.d, max(index.nlist // 3, 1)
+
+    def shape(nlist: int, width: int, form: str, reduced: int = 0) -> str:
+        parts = math.ceil((reduced or d) / width)
+        before = f"PCA{reduced}," if reduced else f"Pad{parts * width}," * (parts * width > d)
+        return f"{before}IVF{nlist},PQ{parts}{form},{_REFINEMENTS[str(index.rerank)]}"
+
+    width = 4 if d > _LONG else 2
+    fast_scan = [shape(nlist, width, "x4fs") for nlist in (index.nlist, fewer)]
+    if d > _LONG and index.ntotal > d and index.metric == "l2":
+        fast_scan.append(shape(fewer, 2, "x4fs", _LONG // 2))
+    return [(256, [shape(index.nlist, 2 * width, "np")]), (16, fast_scan)]
 
 
 def _peer(factory: str, metric: int, base: Array, queries: Array, path: Path) -> _Entrant:
@@ -157,39 +166,30 @@ def _peer(factory: str, metric: int, base: Array, queries: Array, path: Path) ->
         lists.nprobe, peer.k_factor = nprobe, k_factor
         return peer.search(queries, _K)[1]
 
-    return _Entrant(f"FAISS {factory}", search, lists.code_size, path.stat().st_size)
+    return _Entrant(f"FAISS {factory}", search, lists.nlist, lists.code_size, path.stat().st_size)
 
 
-def _race(entrants: list[_Entrant], nlist: int, truth: Truth, target: float) -> list[Facts]:
-    threads, rows = faiss.omp_get_max_threads(), []
-    try:
-        with threadpoolctl.threadpool_limits(1):
-            faiss.omp_set_num_threads(1)
-            for number in progress.rounds("Timing", len(entrants)):
-                name, search, code_bytes, file_bytes = entrants[number]
-                sizes = {"code_bytes": code_bytes, "file_bytes": file_bytes}
-                rows.append({"index": name, **_fastest(search, nlist, truth, target), **sizes})
-    finally:
-        faiss.omp_set_num_threads(threads)
-    return rows
-
-
-def _fastest(search: Search, nlist: int, truth: Truth, target: float) -> Facts:
-    """Each shortlist length with the least `nprobe` that serves it; the fastest of those."""
-    probes = sorted({min(round(1.25**step), nlist) for step in range(40)})
-    recall = cache(lambda *setting: float(truth.recalls(search(*setting), _K).mean()))
-    goal, settings = min(target, recall(nlist, _K_FACTORS[-1])), []
-    for factor in _K_FACTORS:
-        # A longer shortlist is worth timing only if it saves probes.
+def _fastest(entrant: _Entrant, truth: Truth, target: float) -> Facts:
+    """Times each shortlist length with the least `nprobe` that serves it."""
+    probes = sorted({min(round(1.25**step), entrant.nlist) for step in range(40)})
+    recall = cache(lambda *setting: float(truth.recalls(entrant.search(*setting), _K).mean()))
+    goal = min(target, recall(entrant.nlist, _K_FACTORS[-1]))
+    settings = []
+    for factor in _K_FACTORS:  # a longer shortlist is worth timing only if it saves probes
         place = bisect_left(probes, True, key=lambda nprobe: recall(nprobe, factor) >= goal)
         if place < len(probes):
             settings.append((probes[place], factor))
             probes = probes[:place]
-    seconds, (nprobe, factor) = min((least_seconds(partial(search, *s)), s) for s in settings)
-    speed = len(truth.rows) / seconds
+    # On one thread its CPU time is the wall time, less what other programs took.
+    seconds, (nprobe, factor) = min(
+        (least_seconds(partial(entrant.search, *s), time.thread_time), s) for s in settings
+    )
     return {
+        "index": entrant.name,
         "recall": recall(nprobe, factor),
-        "queries_per_second": speed,
+        "queries_per_second": len(truth.rows) / seconds,
         "nprobe": nprobe,
         "k_factor": factor,
+        "code_bytes": entrant.code_bytes,
+        "file_bytes": entrant.file_bytes,
     }

@@ -25,13 +25,13 @@ _TIMING_SECONDS = 0.1
 _SWEEP = (0.125, 0.25, 0.5, 1, 2, 4)
 
 
-def least_seconds(call: Callable[[], object]) -> float:
+def least_seconds(call: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
     """The best of two or more runs, so that the first may load what it needs."""
     times: list[float] = []
     while len(times) < 2 or (len(times) < 7 and sum(times[1:]) < _TIMING_SECONDS):
-        start = time.perf_counter()
+        start = clock()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 

@@ -6,6 +6,8 @@ from argparse import Namespace
 from ..batch import ShardedIndex
 from ..batch.locations import Location
 from ..batch.merging import has_keys
+from ..kernels.compiler import cache_folders
+from ..warmup import warm_up
 from .reporting import Facts
 from .shared import layout_facts, settings_of
 
@@ -45,8 +47,10 @@ def verify(options: Namespace) -> Facts:
 
 
 def warmup(options: Namespace) -> Facts:
-    from ..warmup import warm_up
-
     start = time.perf_counter()
     warm_up()
-    return {"compiled": True, "seconds": time.perf_counter() - start}
+    kept = {folder: len(list(folder.glob("*.kernel"))) for folder in cache_folders()}
+    folder = max(kept, key=kept.__getitem__)
+    if not kept[folder]:
+        raise PermissionError(f"cannot write a cache in {folder}: set NUMBA_CACHE_DIR to a writable folder")
+    return {"cache": str(folder), "kernels": kept[folder], "seconds": time.perf_counter() - start}

@@ -1,0 +1,113 @@
+"""Out-of-core builds from Parquet: time, its shares, and peak private memory, at growing sizes.
+
+`python -m benchmarks.batch [--rows 1000000 10000000] [--folder DIR]`. Linux only. The vectors are SIFT's,
+each blended with a random other one, so that any number of distinct rows can be made. They are written
+with pyarrow's defaults; 10 million take about 6 GB, and the build 5 GB more.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tash_index.arrays import Array
+from tash_index.batch import VectorReader
+from tash_index.exact import exact_neighbours
+from tash_index.index import read_index
+
+from .datasets import add_data_option, locate
+from .timing import hardware, markdown_table
+
+_FILE_ROWS, _QUERIES, _K = 250_000, 200, 10
+_POLL_SECONDS = 0.01
+
+
+def blended(source: Array, count: int, seed: int) -> Array:
+    rng = np.random.default_rng(seed)
+    first, second = rng.integers(len(source), size=(2, count))
+    weight = rng.uniform(0, 0.3, (count, 1)).astype(np.float32)
+    return source[first] * (1 - weight) + source[second] * weight
+
+
+def parts(folder: Path, source: Array, rows: int) -> list[Path]:
+    """Files that hold `rows` in all. Those that an earlier run left are used again."""
+    sizes = [min(_FILE_ROWS, rows - start) for start in range(0, rows, _FILE_ROWS)]
+    paths = [folder / f"part-{number}-{size}.parquet" for number, size in enumerate(sizes)]
+    for number, (path, size) in enumerate(zip(paths, sizes, strict=True)):
+        if not path.exists():
+            x = blended(source, size, number)
+            vectors = pa.FixedSizeListArray.from_arrays(x.ravel(), x.shape[1]).cast(pa.list_(pa.float32()))
+            pq.write_table(pa.table({"embedding": vectors}), path.with_suffix(".partial"))
+            path.with_suffix(".partial").replace(path)
+    return paths
+
+
+def run_build(inputs: list[Path], output: Path) -> tuple[dict[str, Any], float, int]:
+    """What `tash build` reports, its wall seconds, and its peak bytes of private (anonymous) memory."""
+    command = [sys.executable, "-m", "tash_index", "build", *map(str, inputs), "-o", str(output), "--json"]
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        while process.poll() is None:
+            with suppress(OSError):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = max(peak, 1024 * sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", status))))
+            time.sleep(_POLL_SECONDS)
+        seconds = time.perf_counter() - start
+        if process.returncode:
+            raise SystemExit(process.returncode)
+        return json.loads(process.communicate()[0]), seconds, peak
+
+
+def fresh_recall(inputs: list[Path], output: Path, queries: Array) -> float:
+    truth = exact_neighbours(queries, (batch.vectors for batch in VectorReader(inputs)), _K, "l2")
+    return float(truth.recalls(read_index(output, mmap=True).search(queries, _K)[1], _K).mean())
+
+
+def measure(folder: Path, source: Array, queries: Array, rows: int) -> dict[str, str]:
+    inputs, output = parts(folder, source, rows), folder / "index.arrow"
+    facts, seconds, peak = run_build(inputs, output)
+    recall, spent = fresh_recall(inputs, output, queries), facts["seconds"]
+    output.unlink()
+    return {
+        "rows": f"{rows:,}",
+        "seconds": f"{seconds:.1f}",
+        "µs per row": f"{1e6 * seconds / rows:.1f}",
+        **{
+            name: f"{spent[name] / seconds:.0%}"
+            for name in ("reading", "writing", "training", "encoding", "tuning")
+        },
+        "peak private MiB": f"{peak / 2**20:,.0f}",
+        "index MiB": f"{facts['file_bytes'] / 2**20:,.0f}",
+        "recall on fresh queries": f"{recall:.3f}",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
+    parser.add_argument("--folder", type=Path, help="keep the Parquet files here, for later runs")
+    add_data_option(parser)
+    options = parser.parse_args()
+    with h5py.File(locate("sift", options.data)) as file:
+        source, queries = file["train"][:], blended(file["test"][:], _QUERIES, 0)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = options.folder or Path(temporary)
+        folder.mkdir(parents=True, exist_ok=True)
+        measure(folder, source, queries, 5000)  # so that no timed build compiles kernels
+        results = [measure(folder, source, queries, rows) for rows in options.rows]
+    print(hardware(), markdown_table(list(results[0]), [list(row.values()) for row in results]), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
