@@ -21,7 +21,7 @@ _SAMPLE_ROWS = 4096
 _RANDOM_PAIRS = 2000
 # The guard's significance level runs between these with the new labels' share, as does the harm they can do.
 _LEVEL_FOR_FEW, _LEVEL_FOR_ALL = 0.03, 0.002
-_NOISE = 3.0  # the AUC estimates differ by chance by about this times (1 − AUC) / √labels
+_NOISE = 5.0  # the AUC estimates differ by chance by about this times (1 − AUC) / √labels
 
 
 @dataclass(frozen=True)

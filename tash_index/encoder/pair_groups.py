@@ -12,9 +12,9 @@ import numpy as np
 from ..arrays import Array
 
 _MOST_GROUPS = 64
-_VOTE = 4.0  # the log odds that one answer adds
+_FIRST_SLIPS, _FIRST_CHECKS = 0.02, 20  # the share of wrong answers presumed, and on how much evidence
 _SHARPNESS = 10.0  # the log odds per unit of cosine to a group's centre
-_OUTSIDE = 0.2  # the cosine at which a group of all items would be as likely as no group
+_OUTSIDE = 0.3  # the cosine at which a group of all items would be as likely as no group
 _IMPLIED_PER_MEMBER = 15
 _AMPLE_IMPLIED = 40_000  # past this many pairs, 4 per member are enough
 _TIE_BREAK = 0.3  # among equal votes, nearer items join first
@@ -32,6 +32,7 @@ class Groups:
         nearness = np.einsum("ij,ij->i", *points[local.T])
         parts = cluster(len(points), local, votes + _TIE_BREAK * similar * nearness)
         sizes = np.bincount(parts)
+        self._vote = _vote_weight(parts, local, similar)
         largest = np.argsort(-sizes, kind="stable")[: min(_MOST_GROUPS, np.count_nonzero(sizes > 1))]
         ranks = np.full(len(sizes), -1)
         ranks[largest] = np.arange(len(largest))
@@ -46,7 +47,7 @@ class Groups:
     def _log_odds(self, points: Array, votes: Array | float) -> Array:
         """Of each group against none."""
         shares = self.sizes / self.sizes.sum()
-        return _SHARPNESS * (points @ self._centres.T - _OUTSIDE) + np.log(shares) + _VOTE * votes
+        return _SHARPNESS * (points @ self._centres.T - _OUTSIDE) + np.log(shares) + self._vote * votes
 
     def place(self, points: Array, votes: Array | float = 0) -> Array:
         """(n, groups): the probability of each group. The remainder is that of belonging to none."""
@@ -75,8 +76,16 @@ class Groups:
         return self.items[drawn], np.einsum("ij,ij->i", *self.membership.astype(np.float32)[drawn.T])
 
 
+def _vote_weight(parts: Array, edges: Array, similar: Array) -> float:
+    """The log odds that one answer adds, from how often the answers inside a part disagree."""
+    inside = np.equal(*parts[edges.T])
+    checks = inside.sum() - np.count_nonzero(parts != np.arange(len(parts)))  # beyond a spanning tree
+    slips = (np.sum(inside & ~similar) / 2 + _FIRST_SLIPS * _FIRST_CHECKS) / (checks + _FIRST_CHECKS)
+    return -float(np.log(1 / (1 - np.clip(slips, _FIRST_SLIPS, 0.2)) - 1))
+
+
 def cluster(count: int, edges: Array, weights: Array) -> Array:
-    """A part number for each node: keeps joining the two parts with the largest positive total weight."""
+    """Each node's part, named by one of its nodes: keeps joining the two parts with the largest positive total weight."""
     links: list[dict[int, float]] = [{} for _ in range(count)]
     for (a, b), weight in zip(edges.tolist(), weights.tolist(), strict=True):
         links[a][b] = links[b][a] = weight

@@ -15,6 +15,7 @@ from .pair_groups import Groups
 from .pair_map import Items, PairModel, Weights, sigmoid
 
 _FOLDS = 4
+_FAMILIAR = 0.05  # the weight of a held-out pair of two items that the model has been fitted to
 _NEWTON_STEPS, _RIDGE = 15, 0.3
 
 
@@ -31,7 +32,7 @@ def judge(model: PairModel, items: Items, edges: Array, similar: Array, seen: in
     The old model was fitted to the first `seen` of them, and `old` is its nearness for each.
     """
     random = np.arange(len(similar), len(edges))
-    weights, held_out, predictors, truths = None, [], [], []
+    weights, held_out, predictors, truths, trust = None, [], [], [], []
     for fold in np.array_split(np.arange(seen, len(similar)), min(_FOLDS, len(similar) - seen)):
         earlier, scored = (edges[: fold[0]], similar[: fold[0]]), np.r_[fold, random]
         weights = model.learn(items, *earlier, weights)
@@ -39,6 +40,7 @@ def judge(model: PairModel, items: Items, edges: Array, similar: Array, seen: in
         mean, spread = scores[len(fold) :].mean(axis=0), scores[len(fold) :].std(axis=0)
         in_fold, at_random = np.split((scores - mean) / np.where(spread, spread, 1), [len(fold)])
         held_out.append(in_fold)
+        trust.append(np.where(np.isin(edges[fold], earlier[0]).all(axis=1), _FAMILIAR, 1))
 
         points = model.embed(items, weights)
         forecast = model.probability(items, edges[fold], weights)
@@ -46,7 +48,7 @@ def judge(model: PairModel, items: Items, edges: Array, similar: Array, seen: in
         predictors.append(np.c_[forecast, in_fold])
         truths.append(similar[fold])
     assert weights is not None
-    chances = _logistic(np.concatenate(held_out), similar[seen:], at_random)
+    chances = _logistic(np.concatenate(held_out), similar[seen:], np.concatenate(trust), at_random)
     before, after = (auc(scores, chances) for scores in at_random.T)
     return Verdict(p_value(predictors, truths), before, after, weights)
 
@@ -78,12 +80,12 @@ def auc(scores: Array, chances: Array) -> float:
     return float(_ranks(scores) @ chances - yes**2 / 2) / comparisons if comparisons else 0.5
 
 
-def _logistic(x: Array, y: Array, unseen: Array) -> Array:
+def _logistic(x: Array, y: Array, trust: Array, unseen: Array) -> Array:
     """Ridge logistic regression's probabilities for the rows of `unseen`."""
     x, theta = np.c_[x, np.ones(len(x))], np.zeros(x.shape[1] + 1)
     for _ in range(_NEWTON_STEPS):
         p = sigmoid(x @ theta)
-        curvature = (x.T * (p * (1 - p))) @ x + _RIDGE * np.eye(len(theta))
-        step = np.linalg.solve(curvature, x.T @ (y - p) - _RIDGE * theta)
+        curvature = (x.T * (trust * p * (1 - p))) @ x + _RIDGE * np.eye(len(theta))
+        step = np.linalg.solve(curvature, x.T @ (trust * (y - p)) - _RIDGE * theta)
         theta += step / max(1, np.abs(step).max() / 2)
     return sigmoid(unseen @ theta[:-1] + theta[-1])
