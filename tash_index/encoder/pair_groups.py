@@ -13,6 +13,7 @@ from ..arrays import Array
 
 _MOST_GROUPS = 64
 _FIRST_SLIPS, _FIRST_CHECKS = 0.02, 20  # the share of wrong answers presumed, and on how much evidence
+_MOST_SLIPS = 0.2
 _SHARPNESS = 10.0  # the log odds per unit of cosine to a group's centre
 _OUTSIDE = 0.3  # the cosine at which a group of all items would be as likely as no group
 _IMPLIED_PER_MEMBER = 15
@@ -81,11 +82,11 @@ def _vote_weight(parts: Array, edges: Array, similar: Array) -> float:
     inside = np.equal(*parts[edges.T])
     checks = inside.sum() - np.count_nonzero(parts != np.arange(len(parts)))  # beyond a spanning tree
     slips = (np.sum(inside & ~similar) / 2 + _FIRST_SLIPS * _FIRST_CHECKS) / (checks + _FIRST_CHECKS)
-    return -float(np.log(1 / (1 - np.clip(slips, _FIRST_SLIPS, 0.2)) - 1))
+    return float(np.log(1 / np.clip(slips, _FIRST_SLIPS, _MOST_SLIPS) - 1))
 
 
 def cluster(count: int, edges: Array, weights: Array) -> Array:
-    """Each node's part, named by one of its nodes: keeps joining the two parts with the largest positive total weight."""
+    """Keeps joining the two parts of largest positive total weight. Gives each node the root of its part."""
     links: list[dict[int, float]] = [{} for _ in range(count)]
     for (a, b), weight in zip(edges.tolist(), weights.tolist(), strict=True):
         links[a][b] = links[b][a] = weight
