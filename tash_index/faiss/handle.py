@@ -43,7 +43,7 @@ def core_of(index: TASHIndex) -> TASHIndex:
 
 class Index(TASHIndex, metaclass=StandIn):
     # Settings of FAISS's that tune its own algorithms. They can be set and read, and change nothing here.
-    HINTS: ClassVar[dict[str, Any]] = {"own_fields": False, "metric_arg": 0.0}
+    HINTS: ClassVar[dict[str, Any]] = {"own_fields": False, "metric_arg": 0.0, "referenced_objects": None}
 
     _core: TASHIndex
     _inner: Any = None  # the index that this one wraps

@@ -78,8 +78,8 @@ class IndexPreTransform(Wrapper):
     @property
     def chain(self) -> Any:
         """A copy of the list of transforms."""
-        if not self._transforms:
-            raise UnsupportedError(needs_native("chain, whose OPQ or PCA is part of the model here,"))
+        if not self._transforms:  # OPQ or PCA is part of the model
+            raise AttributeError(needs_native("chain"))
         vector = faiss.VectorTransformVector()
         for transform in self._transforms:
             vector.push_back(transform)
