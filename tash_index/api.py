@@ -17,6 +17,7 @@ from .refinement import RefineReport
 from .storage import BadFileError
 from .tuning import TuneReport
 from .upkeep import DecayWarning
+from .warmup import warm_up
 
 __all__ = [
     "TASH",
@@ -33,5 +34,6 @@ __all__ = [
     "deserialize_index",
     "read_index",
     "serialize_index",
+    "warm_up",
     "write_index",
 ]

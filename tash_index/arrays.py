@@ -45,6 +45,13 @@ def writable(x: Array) -> Array:
     return x if x.flags.behaved else x.copy()
 
 
+def read_only(x: Array) -> Array:
+    """A view that numba gives the same type whether or not `x` is writable."""
+    view = x.view()
+    view.setflags(write=False)
+    return view
+
+
 class Memory(mmap.mmap):
     """A mapping with no file behind it."""
 

@@ -117,7 +117,7 @@ def write_index(index: TASHIndex, file: File) -> None:
 
 def read_index(file: File, mmap: bool = False) -> TASHIndex:
     """Verify and load. With `mmap`, the lists and the rerank store stay in the file, copied on write."""
-    return read_tree(file, FILE_KIND, TASHIndex.from_tree, mmap)
+    return read_tree(file, FILE_KIND, TASHIndex.from_tree, mmap, constant="rerank/rows")
 
 
 def serialize_index(index: TASHIndex) -> Array:

@@ -31,6 +31,7 @@ def _exercise(index: TASHIndex, x: np.ndarray) -> None:
         index.add_with_ids(x[:1], [wide_id])
         index.remove_ids([wide_id])
     index = clone_index(index)
+    index.search(x[:1], 1)
     index.search_and_reconstruct(x[:2], 1)
     index.search(x[:2], 1, filter=np.arange(_ROWS - 1))
     index.tune(0.5, 1, queries=x[:8], vectors=x, warn=False)

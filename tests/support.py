@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tash_index import TASHIndex, clone_index, serialize_index
+from tash_index.collection import Encoded
 
 ROOT = Path(__file__).parents[1]
 D, NBITS, ROWS = 19, 96, 600  # no multiple of any vector width
@@ -146,3 +148,20 @@ def run_python(code, *arguments, **variables):
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def large_index(config, rows, keys=False):
+    """BASE over and over, which is quick to add."""
+    index = config.empty()
+    encoded = Encoded(
+        *(
+            part if part is None else np.resize(part, (rows, part.shape[1]))
+            for part in index._collection.encode(BASE)
+        )
+    )
+    names = (
+        pa.array([f"the key of item number {n}" for n in range(rows)], pa.large_string()) if keys else None
+    )
+    index._collection.append(encoded, np.arange(rows), names)
+    index._collection.trained_rows = rows
+    return index

@@ -9,9 +9,9 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from math import prod
-from mmap import MADV_DONTNEED, MAP_PRIVATE, PAGESIZE
+from mmap import ACCESS_READ, MADV_DONTNEED, MAP_PRIVATE, PAGESIZE
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
@@ -36,7 +36,8 @@ Restored = TypeVar("Restored")
 Region = mmap_module.mmap
 
 _SECTIONS_PER_TASK = 8
-_READ_BYTES = 1 << 26  # large enough that the allocator returns each chunk to the system
+_LEAST_BYTES = len(MAGIC) + CONTENTS.size + TRAILER.size
+_LARGEST_READ = 1 << 26  # large enough that the allocator returns each chunk to the system
 _NORESERVE = 0x4000 if sys.platform == "linux" else 0  # Python names MAP_NORESERVE only from 3.13
 _DTYPES = {"bool", "float16", "float32", "float64"} | {
     f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
@@ -46,6 +47,12 @@ _REJECTIONS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticErr
 
 class BadFileError(ValueError):
     """The file is damaged, is not one of ours, or has a newer format."""
+
+
+class _Place(NamedTuple):
+    dtype: str
+    shape: list[int]
+    offset: int
 
 
 def _verify(region: Region, descriptor: int | None = None) -> Region:
@@ -80,9 +87,12 @@ def _verify(region: Region, descriptor: int | None = None) -> Region:
 
 
 def _memory(size: int) -> Region:
-    if size < len(MAGIC) + CONTENTS.size + TRAILER.size:
-        raise ValueError(f"it is truncated: it has only {size} bytes")
-    region = Memory(-1, size, MAP_PRIVATE)
+    if size < _LEAST_BYTES:
+        raise ValueError(f"it is truncated or foreign: it has only {size} bytes")
+    try:
+        region = Memory(-1, size, MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"there is no room for a file of {size:,} bytes; try mmap=True") from error
     with suppress(AttributeError, OSError):  # Linux only; as NumPy does for large arrays
         region.madvise(mmap_module.MADV_HUGEPAGE)
     return region
@@ -90,27 +100,20 @@ def _memory(size: int) -> Region:
 
 def _read_stream(file: BinaryIO) -> Region:
     """Chunks are dropped as they are copied, so the file is never in memory twice."""
-    chunks = list(iter(lambda: file.read(_READ_BYTES), b""))
-    region = _memory(sum(map(len, chunks)))
+    chunks: list[bytes] = []
+    size = 0
+    while chunk := file.read(min(size + SECTION // 16, _LARGEST_READ)):
+        chunks.append(chunk)
+        size += len(chunk)
+    region = _memory(size)
     chunks.reverse()
     while chunks:
         region.write(chunks.pop())
     return _verify(region)
 
 
-def _read_path(path: Any, mmap: bool) -> Region:
-    with Path(path).open("rb") as file:
-        status = os.fstat(file.fileno())
-        if not stat.S_ISREG(status.st_mode):
-            return _read_stream(file)
-        if mmap and status.st_size >= PAGESIZE:
-            # Private and writable, so changes copy single pages; unreserved, so it may exceed memory.
-            return _verify(Region(file.fileno(), status.st_size, MAP_PRIVATE | _NORESERVE))
-        return _verify(_memory(status.st_size), file.fileno())
-
-
 def _view(region: Region, dtype: str, shape: list[int], offset: int) -> Array:
-    """A writable view whose pages go back to the system with it, although the region outlives it."""
+    """A view whose pages go back to the system with it, although the region outlives it."""
     array = np.frombuffer(region, dtype, prod(shape), offset)
     first, end = offset + -offset % PAGESIZE, (offset + array.nbytes) // PAGESIZE * PAGESIZE
     if first < end:
@@ -118,32 +121,73 @@ def _view(region: Region, dtype: str, shape: list[int], offset: int) -> Array:
     return array.reshape(shape)
 
 
-def _tree(region: Region, kind: str) -> Tree:
+def _contents(region: Region, kind: str) -> tuple[Tree, dict[str, _Place]]:
+    """The tree without its arrays, and where each of those lies."""
     start, length = CONTENTS.unpack_from(region, len(region) - TRAILER.size - CONTENTS.size)
-    contents, end = json.loads(region[start : start + length]), 0
+    contents, places, end = json.loads(region[start : start + length]), {}, 0
     if contents["kind"] != kind:
         raise ValueError(f"it holds a saved {contents['kind']}, not a saved {kind}")
     for entry in contents["arrays"]:
-        name, dtype, shape, offset = (entry[field] for field in ("name", "dtype", "shape", "offset"))
+        name, dtype, shape, offset = (entry[field] for field in ("name", *_Place._fields))
         if dtype not in _DTYPES or len(shape) > 8 or not all(type(n) is int and n >= 0 for n in shape):
             raise ValueError(f"{name} has an impossible type or shape")
         # Arrays must not overlap, or a change to one could undo the checks on another.
         size = prod(shape) * np.dtype(dtype).itemsize
-        if offset % ALIGNMENT or not end <= offset <= start - size:
+        if offset % ALIGNMENT or not end <= offset <= min(start, len(region)) - size:
             raise ValueError(f"the data of {name} is out of place")
-        graft(contents["tree"], name, _view(region, dtype, shape, offset))
-        end = offset + size
-    return contents["tree"]
+        places[name], end = _Place(dtype, shape, offset), offset + size
+    return contents["tree"], places
 
 
-def read_tree(file: File, kind: str, restore: Callable[[Tree], Restored], mmap: bool = False) -> Restored:
-    """Verify the file and pass its tree to `restore`. Whatever `restore` rejects is a `BadFileError`."""
+def _loaded_tree(region: Region, kind: str) -> Tree:
+    tree, places = _contents(region, kind)
+    for name, place in places.items():
+        graft(tree, name, _view(region, *place))
+    return tree
+
+
+def _mapped_tree(descriptor: int, kind: str, constant: str | None) -> Tree:
+    """Writable pages count against limits on memory even if untouched, so the constant array has none."""
+    shared = _verify(Region(descriptor, 0, access=ACCESS_READ))
+    tree, places = _contents(shared, kind)
+    split = places[constant].offset if constant in places else len(shared)
+    private = Region(descriptor, split, MAP_PRIVATE | _NORESERVE)  # a change copies single pages
+    shared.madvise(MADV_DONTNEED, 0, split)
+    for name, place in places.items():
+        array = _view(private if place.offset < split else shared, *place)
+        graft(tree, name, array if array.flags.writeable or name == constant else array.copy())
+    return tree
+
+
+def _tree_at(path: Any, kind: str, mmap: bool, constant: str | None) -> Tree:
+    with Path(path).open("rb") as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            return _loaded_tree(_read_stream(file), kind)
+        if mmap and status.st_size >= _LEAST_BYTES:
+            return _mapped_tree(file.fileno(), kind, constant)
+        return _loaded_tree(_verify(_memory(status.st_size), file.fileno()), kind)
+
+
+def read_tree(
+    file: File,
+    kind: str,
+    restore: Callable[[Tree], Restored],
+    mmap: bool = False,
+    constant: str | None = None,
+) -> Restored:
+    """Verify the file and pass its tree to `restore`. Whatever `restore` rejects is a `BadFileError`.
+
+    With `mmap`, the array named `constant` is read-only, and those after it are copied.
+    """
     source: Any = file
     named = is_path(file, "read")
     if mmap and not named:
         raise ValueError("mmap=True needs a path, not a file object")
     try:
-        return restore(_tree(_read_path(source, mmap) if named else _read_stream(source), kind))
+        return restore(
+            _tree_at(source, kind, mmap, constant) if named else _loaded_tree(_read_stream(source), kind)
+        )
     except _REJECTIONS as error:
         cause = f"it lacks the field {error}" if isinstance(error, KeyError) else error
         raise BadFileError(f"cannot read {os.fspath(source) if named else 'the file'}: {cause}") from error

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import checks
-from ..arrays import Array, Growable, is_mapped, typical_rows, writable
+from ..arrays import Array, Growable, is_mapped, read_only, typical_rows, writable
 from ..kernels import rerank as kernels
 from ..space import Space
 from ..storage import Stream, Tree, array_field
@@ -18,7 +18,7 @@ VALUE_TYPES: dict[str, np.dtype[Any]] = {
 }
 
 _NO_LENGTHS = np.empty(0, np.float32)
-_CHUNK_BYTES = 1 << 22
+_CHUNK_BYTES = 1 << 20
 _LEAST_NORMAL_HALF = 2.0**-14
 
 
@@ -142,7 +142,7 @@ class RerankStore:
     @property
     def for_kernel(self) -> kernels.Vectors:
         """Valid until the store changes."""
-        parts = self._base, self._tail.values
+        parts = read_only(self._base), read_only(self._tail.values)
         return kernels.Vectors(*parts, self._dtype.itemsize, self._formula, self.centre, self.space.origin)
 
     def rescore(self, mapped: Array, candidates: Array, k: int) -> tuple[Array, Array]:
