@@ -42,7 +42,9 @@ def items_of(data):
     ]
     items = {"id": arrays.get("ids/ids", np.arange(count))[live], "key": keys}
     if "store/blocks" in arrays:
-        items["code"], items["decoded"] = (part[live] for part in _lists(arrays, layout, count))
+        items["code"], items["decoded"], items["offset"] = (
+            part[live] for part in _lists(arrays, layout, count)
+        )
     elif "store/bits" in arrays:
         items["code"], items["decoded"] = arrays["store/bits"][live], _hamming(arrays, layout)[live]
     if "rerank/rows" in arrays:
@@ -95,4 +97,8 @@ def _lists(arrays, layout, count):
     codes, decoded = np.zeros((count, size), np.uint8), np.zeros((count, layout["d"]))
     rows = arrays["store/rows"][block, slot]
     codes[rows], decoded[rows] = bits[block, slot], vectors
-    return codes, decoded
+    # What the L2 estimate adds to the squared distance from the vector
+    spoke, residual, offsets = near - model["centre"], vectors - near, np.zeros(count)
+    bias = biases[block, slot] * (4 / 32767) * scales[:, 0] * (scales[:, 0] + np.linalg.norm(spoke, axis=1))
+    offsets[rows] = bias - (residual * (residual + 2 * spoke)).sum(axis=1)
+    return codes, decoded, offsets

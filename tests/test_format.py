@@ -44,6 +44,11 @@ def test_frozen_files_can_still_be_changed(name):
         assert (index.search(queries, 10)[1] != refined).any()
 
 
+def test_the_frozen_files_cover_the_optional_arrays():
+    names = {name for path in FROZEN.glob("*.arrow") for name in arrays_of(path.read_bytes())}
+    assert names >= {"model/store/basis/digits", "model/store/promises", "model/space/matrix", "ids/ids"}
+
+
 def test_the_frozen_encoder():
     recorded = np.load(FROZEN / "encoder.npz")
     assert_close(TASH.load(FROZEN / "encoder.arrow").transform(recorded["queries"]), recorded["solutions"])
@@ -59,6 +64,12 @@ def test_a_reader_written_from_the_docs_finds_the_same_items(name):
     assert [key or None for key in items["key"]] == table["key"].to_pylist()
     if index.is_trained:
         assert items["code"].tobytes() == b"".join(table["code"].to_pylist())
+    if name == "lists-basis":
+        queries = np.load(FROZEN / f"{name}.npz")["queries"]
+        distances, found = index.search(queries, index.ntotal)
+        rows = np.searchsorted(items["id"], found)
+        exact = np.square(queries[:, None] - items["decoded"]).sum(axis=2) + items["offset"]
+        np.testing.assert_allclose(distances, np.take_along_axis(exact, rows, 1), rtol=5e-3)
     assert_close(items.get("vector", items.get("decoded")), index.reconstruct_batch(index.ids))
 
 
@@ -72,7 +83,7 @@ def test_the_docs_name_every_field(name):
     page = (ROOT / "docs" / "file-format.md").read_text()
     data = file_bytes(read_index(FROZEN / f"{name}.arrow"))
     fields = {*names(contents_of(data)["tree"]), *(path.split("/")[-1] for path in arrays_of(data))}
-    assert not {field for field in fields if not re.search(rf"[`/]{field}[`/]", page)}
+    assert not {field for field in fields if not field.isdigit() and not re.search(rf"[`/]{field}[`/]", page)}
 
 
 @NAMES

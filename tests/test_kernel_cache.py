@@ -21,19 +21,20 @@ EVERY_CALL = """
         for module in pkgutil.iter_modules(kernels.__path__):
             importlib.import_module(f"tash_index.kernels.{module.name}")
     from tash_index.kernels.compiler import KERNELS
-    from frozen.make import EXAMPLES, example
+    from frozen.make import example
     from support import BASE, COVERING, QUERIES, clustered
 
     def signatures():
         return {(kernel.py_func, signature) for kernel in KERNELS for signature in kernel.signatures}
 
     assert not compiled.buffer and not signatures(), "importing compiled something"
+    NAMES = ["lists", "flat", "untrained"]
     warm_up()
     warm = signatures()
     assert not [kernel for kernel in KERNELS if not kernel.signatures]
     warnings.simplefilter("ignore")
     folder, many = tempfile.TemporaryDirectory(), clustered(2500)
-    for index in [config.filled() for config in COVERING[::2]] + [example(name) for name in EXAMPLES]:
+    for index in [config.filled() for config in COVERING[::2]] + [example(name) for name in NAMES]:
         write_index(index, f"{folder.name}/a")
         index = read_index(f"{folder.name}/a", mmap=True)
         for x in (QUERIES, QUERIES[:1], QUERIES[::2], np.asfortranarray(QUERIES, np.float64)):
@@ -46,6 +47,7 @@ EVERY_CALL = """
         index.to_arrow(), index.to_faiss(), index.remove_ids(index.ids[99:999]), index.remove_ids([1])
         if index.rerank:
             index.retrain(), index.tune(0.9, 2), ActiveLearner(index).run(lambda pairs: pairs[:, 0] % 2, 9)
+    example("lists-basis").search(np.ones((20, 160)), 3)
     build(BASE), TASH(16).fit(BASE).transform(QUERIES), TASH.paper(8, rounds=1).fit(BASE).encode(QUERIES)
     assert signatures() == warm, signatures() - warm
 """

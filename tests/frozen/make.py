@@ -6,7 +6,7 @@ Once a format version is released its files must never be written again: they st
 from pathlib import Path
 
 import numpy as np
-from support import BASE, QUERIES, Config
+from support import BASE, QUERIES, Config, clustered
 
 from tash_index import TASH, write_index
 from tash_index.storage import FORMAT_VERSION
@@ -14,6 +14,7 @@ from tash_index.storage import FORMAT_VERSION
 EXAMPLES = {
     "lists": Config("lists", "sq8", "l2"),
     "lists-codes": Config("lists", None, "ip"),
+    "lists-basis": Config("lists", None, "l2"),
     "flat": Config("flat", "fp16", "cosine"),
     "multihash": Config("multihash", None, "l2"),
     "untrained": Config("flat", "sq8", "ip"),
@@ -21,21 +22,26 @@ EXAMPLES = {
 REFINED = ("lists", "flat")
 
 
+def widened(name, x):
+    """In many dimensions, these rows get a low-rank basis."""
+    return x @ np.random.default_rng(0).standard_normal((x.shape[1], 160)) if name == "lists-basis" else x
+
+
 def example(name):
     """A small index with removed rows, keys and search settings; for some, labels and a learned map too."""
-    config, x = EXAMPLES[name], BASE[:150]
-    index = config.untrained(nbits=48)
+    config, x = EXAMPLES[name], widened(name, clustered(800))
+    index = config.untrained(x.shape[1], 48, **{"nlist": 32} if name == "lists-basis" else {})
     if name != "untrained":
-        index.train(BASE)
+        index.train(x)
     index.add(x[:100], keys=[f"clé {row}" for row in range(100)])
     if name in REFINED:  # alike means alike in one weak column
         pairs = np.array([(a, (a + step) % 100) for a in range(100) for step in range(1, 9)])
         gaps = np.abs(np.diff(x[pairs, -1], axis=1))[:, 0]
         assert not index.refine(pairs, gaps < np.median(gaps)).kept_old_model
     first = {"lists": 2**40, "flat": -70}.get(name, 100)
-    index.add_with_ids(x[100:], first + np.arange(50))
+    index.add_with_ids(x[100:150], first + np.arange(50))
     index.remove_ids([3, 50, first + 7])
-    index.nprobe, index.k_factor, index.nflip = 12, 15, 4
+    index.nprobe, index.k_factor, index.nflip = 32, 15, 4
     return index
 
 
@@ -52,7 +58,8 @@ if __name__ == "__main__":
     for name in EXAMPLES:
         index = example(name)
         write_index(index, folder / f"{name}.arrow")
-        np.savez(folder / f"{name}.npz", queries=QUERIES[:5], **results(index, QUERIES[:5]))
+        queries = widened(name, QUERIES[:5])
+        np.savez(folder / f"{name}.npz", queries=queries, **results(index, queries))
     encoder = TASH(32).fit(BASE)
     encoder.save(folder / "encoder.arrow")
     np.savez(folder / "encoder.npz", queries=QUERIES[:5], solutions=encoder.transform(QUERIES[:5]))
