@@ -125,9 +125,8 @@ def main() -> None:
         if arguments.part != "files":
             path = Path(folder) / "start"
             write_index(_filled(TASHIndex(_D, nlist=_NLIST, rerank="sq8"), x, 5 * _SAMPLE), path)
-            print(
-                f"\n{markdown_table(['A new process', 'Cold, s', 'Warm, s'], [_start_row(n, path) for n in _STARTS])}"
-            )
+            rows = [_start_row(name, path) for name in _STARTS]
+            print(f"\n{markdown_table(['A new process', 'Cold, s', 'Warm, s'], rows)}")
 
 
 if __name__ == "__main__":
