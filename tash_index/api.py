@@ -3,6 +3,7 @@
 from .active import ActiveLearner
 from .building import build
 from .encoder.tash import TASH
+from .factory import index_factory
 from .index import (
     TASHIndex,
     UnknownIdError,
@@ -32,6 +33,7 @@ __all__ = [
     "build",
     "clone_index",
     "deserialize_index",
+    "index_factory",
     "read_index",
     "serialize_index",
     "warm_up",

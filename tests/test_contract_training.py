@@ -38,7 +38,7 @@ def test_training_on_few_rows(some_config, rows):
     index.train(BASE[:rows])
     index.add(BASE[:100])
     found = index.search(QUERIES, 10)[1]
-    least = 0.9 if some_config.rerank else 0.75 if rows > 100 else 0.25  # chance is 0.1
+    least = 0.9 if some_config.rerank else 0.75 if rows > 100 else 0.5
     assert recall(found, exact_scores(QUERIES, BASE[:100], some_config.metric)) >= least
 
 
