@@ -161,6 +161,8 @@ ROWS = [[0.5, 1.25, -2], [3, 4.5, 0.001]]
         ",0,1,2\n0,0.5,1.25,-2\n1,3,4.5,0.001\n",
         "id,v0,v1,v2,year\n7,0.5,1.25,-2,1999\n8,3,4.5,0.001,2001\n",
         'text,embedding\n"two,\nlines","[0.5, 1.25, -2]"\nb,"[3, 4.5, 0.001]"\n',
+        "v2,v0,v1\n-,-,-\n-2,0.5,1.25\n0.001,3,4.5\n",
+        'box,v0,v1,v2\n"[1, 2]",0.5,1.25,-2\n"[3, 4]",3,4.5,0.001\n',
         "a\t0.5,1.25,-2\nb\t3,4.5,0.001\n",
         "the 0.5 1.25 -2\nof  3 4.5 0.001\n",
     ],
@@ -179,6 +181,8 @@ def test_text_as_people_save_it(tmp_path, text):
         ("1,2,x\n4,5,6\n", r"row 0 \(line 1\) holds 'x'"),
         ("NA,NA,NA\n4,5,6\n", r"row 0 \(line 1\) holds 'NA'"),
         ("1,234\t5\t6\n7\t8\t9\n", "decimals or thousands"),
+        ("1.234;5;6\n7;8;9\n", "decimals or thousands"),
+        ("a,1,2\nb,3,4\nTotal,4,6\n", "line 3 looks like a spreadsheet's totals"),
         ("0,5;1.234;1\n1;2;3\n", "decimal commas"),
     ],
 )
@@ -186,6 +190,13 @@ def test_bad_or_ambiguous_text(tmp_path, text, cause):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_vectors(tmp_path / "a.csv")
+
+
+def test_files_must_agree_on_the_order_of_named_columns(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1,2\n")
+    (tmp_path / "b.csv").write_text("y,x\n2,1\n")
+    with pytest.raises(InputError, match="another order"):
+        VectorReader(tmp_path)
 
 
 def test_text_ids_are_integers_only_if_all_print_as_such(tmp_path):

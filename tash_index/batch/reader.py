@@ -69,6 +69,8 @@ class VectorReader:
                 raise InputError(
                     f"{file.location} has dimension {file.d}, but {first.location} has {first.d}"
                 )
+            if file.names and first.names and file.names != first.names and {*file.names} == {*first.names}:
+                raise InputError(f"{file.location} has the columns of {first.location} in another order")
         self.d, self.has_keys = first.d, any(file.id_type is str for file in self._files)
         self.notes = list(dict.fromkeys(note for file in self._files for note in file.notes))
         self._starts = list(accumulate((file.rows for file in self._files), initial=0))

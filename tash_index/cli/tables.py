@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any, TextIO
@@ -35,8 +36,9 @@ def as_cell(value: Any) -> Any:
 
 
 def readings(cell: str) -> list[str]:
-    """The ids that a cell may stand for, likeliest first: editors may drop the mark or add spaces."""
-    return [text for cell in (cell, cell.strip()) for text in (cell.removeprefix(_MARK), cell)]
+    """The ids that a cell may stand for, likeliest first: editors drop marks, add spaces, split accents."""
+    forms = cell, cell.strip(), unicodedata.normalize("NFC", cell.strip())
+    return [text for cell in forms for text in (cell.removeprefix(_MARK), cell)]
 
 
 def names_of(index: TASHIndex | ShardedIndex, ids: Array) -> Any:

@@ -26,6 +26,7 @@ class VectorFile(ABC):
     rows: int
     d: int
     id_type: type[int] | type[str] | None = None
+    names: list[str] | None = None  # of the vector's columns, if each value has its own
     entries: Sequence[int] | None = None  # the rows where reading can start cheaply; None for any
 
     def __init__(self, location: Location, columns: Columns) -> None:

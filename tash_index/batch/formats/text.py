@@ -14,10 +14,11 @@ from .base import Columns, Rows, VectorFile, listed, named, only
 
 _NUMBER = re.compile(r"\s*[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)\s*", re.IGNORECASE)
 _INTEGER = re.compile(r"\s*(0|-?[1-9][0-9]{0,18})\s*")
-_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 _MISSING = re.compile(r"\s*(|na|n/a|#n/a|null|none)\s*", re.IGNORECASE)
 _BOOKKEEPING = re.compile(r"|unnamed: 0|(.*[_ ])?(id|key|index|label|class|target)|row|idx", re.IGNORECASE)
 _NUMBERED = re.compile(r"(\D*)\d+")
+_TOTAL = re.compile(r"\s*(grand )?(totals?|sum|average):?\s*", re.IGNORECASE)
 _LEAST_COUNTING_ROWS = 16
 _BATCH_CELLS = 1 << 17
 
@@ -70,7 +71,8 @@ def _split_head(head: list[Line]) -> tuple[list[str] | None, list[Line]]:
         raise ValueError("it has no rows of numbers")
     widths = Counter(len(line.cells) for line in data).most_common(1)
     names = [line.cells for line in above if not widths or len(line.cells) >= widths[0][0]]
-    return names[-1] if names else None, data
+    # A title above the names has fewer cells, and a row of units below them repeats itself.
+    return max(reversed(names), key=lambda cells: len(set(cells)), default=None), data
 
 
 class TextFile(VectorFile):
@@ -97,8 +99,9 @@ class TextFile(VectorFile):
         others = [at for at in range(self._width) if at != self._id]
         sizes = {at: max(map(_numbers_in, cells[at]), default=0) for at in others}
         lists = [names[at] for at in others if sizes[at] > 1]
+        has_long_list = max(sizes.values(), default=0) >= max(list(sizes.values()).count(1), 2)
         span = re.fullmatch(r"(\d+)-(\d+)", wanted or "")
-        self._in_one_cell = not span and bool(wanted or lists)
+        self._in_one_cell = not span and (bool(wanted) or has_long_list)
         if span:
             self._columns = list(range(int(span[1]) - 1, int(span[2])))
             if not self._columns or not set(self._columns) <= set(others):
@@ -115,12 +118,17 @@ class TextFile(VectorFile):
             self.notes.append(f"not part of the vectors: column {listed(rest)} (see --id-column, --column)")
         first = cells[self._columns[0]]
         self.d = len(_items(first[0])) if self._in_one_cell else len(self._columns)
-        commas = [
-            cell for at in self._columns for cell in cells[at] if "," in cell and _NUMBER.fullmatch(cell)
-        ]
-        self._decimal_comma = bool(commas) and not self._in_one_cell
-        if self._decimal_comma and all(map(_THOUSANDS.fullmatch, commas)):
-            raise ValueError(f"the comma in {commas[0]!r} may mark decimals or thousands: save plain numbers")
+        self._decimal_comma = False
+        if not self._in_one_cell:
+            self.names = [names[at].casefold() for at in self._columns] if has_header else None
+            self._find_decimal_mark([cell for at in self._columns for cell in cells[at]])
+
+    def _find_decimal_mark(self, cells: list[str]) -> None:
+        marked = [cell for cell in cells if ("," in cell or "." in cell) and _NUMBER.fullmatch(cell)]
+        self._decimal_comma = any("," in cell for cell in marked)
+        among_integers = self._separator != "," and 0 < 2 * len(marked) < len(cells)
+        if (self._decimal_comma or among_integers) and all(map(_THOUSANDS.fullmatch, marked)):
+            raise ValueError(f"{marked[0]!r} may have a mark for decimals or thousands: save plain numbers")
 
     def _lines(self) -> Iterator[Line]:
         return dropwhile(lambda line: line.number < self._first_line, lines(self.location, self._separator))
@@ -134,6 +142,8 @@ class TextFile(VectorFile):
             if self._id is not None and not _is_int64(cells[self._id]):
                 self.id_type = str
             self.rows += 1
+        if self.rows > 1 and _TOTAL.fullmatch(cells[0]):
+            raise ValueError(f"line {number} looks like a spreadsheet's totals: delete it, or move it up")
 
     @property
     def batch_rows(self) -> int:
@@ -185,9 +195,11 @@ def _position(wanted: str, names: list[str]) -> int:
 def _named_columns(columns: list[int], names: list[str], sizes: dict[int, int]) -> list[int]:
     """The columns named like v0, v1, v2 if most are; otherwise those with numbers, bar ids and labels."""
     stems = {at: found[1].casefold() for at in columns if (found := _NUMBERED.fullmatch(names[at]))}
-    numeric = [at for at in columns if sizes[at] and not _BOOKKEEPING.fullmatch(names[at])]
+    numeric = [at for at in columns if sizes[at] == 1 and not _BOOKKEEPING.fullmatch(names[at])]
     series = {stem for at, stem in stems.items() if at in numeric}
     numbered = [at for at, stem in stems.items() if stem in series]
+    if len(series) == 1:
+        numbered.sort(key=lambda at: int(names[at][len(stems[at]) :]))
     return numbered if 2 * len(numbered) > len(numeric) + 1 else numeric
 
 
