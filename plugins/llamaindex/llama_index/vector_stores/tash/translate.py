@@ -76,5 +76,7 @@ def _on_field(field: Any, operator: FilterOperator, value: Any) -> Filter:
     if operator in (FilterOperator.IN, FilterOperator.NIN):
         among = Condition(field, "in", values)
         return among if operator == FilterOperator.IN else Not(among)
-    combine = {FilterOperator.ANY: AnyOf, FilterOperator.ALL: AllOf}[operator]
-    return combine([contains(field, item) for item in values])
+    parts = [contains(field, item) for item in values]
+    if operator in (FilterOperator.ANY, FilterOperator.ALL):
+        return AnyOf(parts) if operator == FilterOperator.ANY else AllOf(parts)
+    raise ValueError(f"this store does not know the filter operator {operator!r}")
