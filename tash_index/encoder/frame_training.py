@@ -9,18 +9,17 @@ from ..parallel import cross_product, map_rows
 from .frame import Frame
 from .tash import TASH
 
-_ROUNDS = 12
-_SETTLING_ROUNDS = 2  # the last rounds keep the columns' order and see more rows
-_ROWS, _SETTLING_ROWS = 8_000, 30_000
+_ROUNDS = 8
+_ROWS, _LAST_ROWS = 8_000, 30_000
 _ROWS_PER_BIT = 8
-_RIDGE_PER_ERROR = 1.0
+_RIDGE_PER_ERROR = 1.3
 _CHUNK = 192
 # The best step of a uniform quantizer with 1, 2, 3... bits for a unit Gaussian.
 _STEPS = np.array([1.596, 0.9957, 0.586, 0.3352, 0.1881, 0.1041, 0.0569, 0.0308, 0.0165, 0.0088])
 
 
 def rows_wanted(nbits: int) -> int:
-    return max(_SETTLING_ROWS, _ROWS_PER_BIT * nbits)
+    return max(_LAST_ROWS, _ROWS_PER_BIT * nbits)
 
 
 def train_frame(
@@ -36,9 +35,9 @@ def train_frame(
     columns = _tash_start(units, nbits, rng) if nbits <= 1.5 * d else _water_filling_start(units, nbits, rng)
     ridge = 0.3 * 3.0 ** (-max(nbits / d - 1, 0)) / d
     for number in progress.rounds("Refining the codes", _ROUNDS):
-        settling = number >= _ROUNDS - _SETTLING_ROUNDS
-        sample = sample_rows(units, max(_SETTLING_ROWS if settling else _ROWS, _ROWS_PER_BIT * nbits), rng)
-        if not settling:  # weak columns come last, to mop up what strong ones leave
+        rows = _LAST_ROWS if number == _ROUNDS - 1 else _ROWS
+        sample = sample_rows(units, max(rows, _ROWS_PER_BIT * nbits), rng)
+        if number < _ROUNDS - 2:  # weak columns come last, to mop up what strong ones leave
             columns = columns[np.argsort(-np.linalg.norm(columns, axis=1), kind="stable")]
         bits = _bits(Frame.rounded(columns, ridge), sample)
         columns = _least_squares(bits, sample)
