@@ -32,9 +32,9 @@ def checked_metric(metric: Any) -> Metric:
     return _METRICS[key]
 
 
-def default_nbits(d: int) -> int:
-    """Short vectors need more bits per dimension than long ones for the same recall."""
-    return 64 * max(1, round(20 * math.sqrt(d) / 64))
+def default_nbits(d: int, shortlists_only: bool = False) -> int:
+    """Short vectors need more bits per dimension than long ones, and a shortlist fewer than a ranking."""
+    return 64 * max(1, round((13 if shortlists_only else 20) * math.sqrt(d) / 64))
 
 
 def checked_layout(d: Any, nbits: Any, metric: Any, nlist: Any, nhash: Any, rerank: Any, seed: Any) -> Layout:
@@ -47,7 +47,7 @@ def checked_layout(d: Any, nbits: Any, metric: Any, nlist: Any, nhash: Any, rera
         raise ValueError(f'rerank must be None, "sq8", "fp16" or "float32", not {rerank!r}')
     layout = Layout(
         d,
-        default_nbits(d) if nbits is None else checks.nbits(nbits),
+        default_nbits(d, nlist is not None and rerank is not None) if nbits is None else checks.nbits(nbits),
         checked_metric(metric),
         nlist if nlist in (None, "auto") else checks.integer(nlist, "nlist", 1, checks.MAX_NLIST),
         None if nhash is None else checks.integer(nhash, "nhash"),

@@ -11,6 +11,7 @@ from numba import typeof
 from . import checks
 from .arrays import Array
 from .collection import Collection
+from .encoder.digits import most_probes
 from .kernels import pipeline
 from .parameters import SearchParameters
 from .searching import Search
@@ -33,9 +34,14 @@ class _Shortcut:
         if not 0 < k <= min(_MOST_K, collection.ntotal):
             return
         search, ids = Search(collection, settings), collection.ids.explicit
-        steps = pipeline.Steps(
-            *store.for_kernels(),
+        routes, model, lists, allowed = store.for_kernels()
+        self.steps = pipeline.Steps(
+            routes,
+            model,
+            lists,
+            allowed,
             search.effort,
+            most_probes(routes, search.effort),
             k if vectors is None else search.shortlist(k),
             collection.layout.metric == "cosine",
             vectors is not None,
@@ -44,7 +50,7 @@ class _Shortcut:
             ids if ids is not None and ids.itemsize == 8 else np.empty(0, np.int64),
             checks.MAX_MAGNITUDE**2,
         )
-        self.plan = pipeline.Plan(steps)
+        self.plan = pipeline.Plan(self.steps)
         # The types never vary, so numba need not work them out on every call.
         signature = typeof(self.plan), *_ARRAY_TYPES
         self.run = pipeline.search.compile(signature)  # type: ignore[attr-defined]

@@ -18,8 +18,8 @@ from .. import checks
 from ..arrays import Array
 from ..kernels.blocks import BIAS_UNIT, LEAST_STORED_SCALE, SCALE_SHIFT, TRAILING_BYTES
 from ..kernels.code_fields import Estimator, assemble_codes, split_residuals
+from ..kernels.route import LIST_LANES
 from ..kernels.scan import Model
-from ..kernels.select import LANES
 from ..storage import Tree, array_field
 from .centroids import Centroids, squared_lengths
 from .digits import Digits, make_routes
@@ -52,9 +52,15 @@ class Coded(NamedTuple):
 
 class BinaryModel:
     def __init__(
-        self, metric: str, centroids: Centroids, frame: Frame, noise: float, promises: Array | None
+        self,
+        metric: str,
+        centroids: Centroids,
+        frame: Frame,
+        noise: float,
+        promises: Array | None,
+        typical_gap: float,
     ) -> None:
-        """`noise` is a code's error variance along a unit residual. For "ip" only, `promises` says by how
+        """`noise` is a code's error variance along a unit residual. Where lengths vary under "ip", `promises` says by how
         much each list may beat its centroid on a unit query."""
         self.is_l2, self.centroids, self.frame = metric == "l2", centroids, frame
         self.noise, self.promises = noise, promises
@@ -64,7 +70,7 @@ class BinaryModel:
         factor = -2.0 if self.is_l2 else -1.0
         columns = frame.stored_columns(factor)
         if promises is None:
-            self.routes = centroids.routes(columns)
+            self.routes = centroids.routes(columns)._replace(typical_gap=typical_gap)
         else:
             routes = make_routes(self.origin, centroids.basis, centroids.planes, columns, -2 * promises)
             self.routes = routes._replace(shift=centroids.centre, by_length=True)
@@ -133,6 +139,9 @@ class BinaryModel:
                 zip(("coarse", "fine"), (plane._asdict() for plane in centroids.planes), strict=False)
             ),
             "columns": frame.columns._asdict(),
+            "spherical": centroids.spherical,
+            "fine": centroids.fine,
+            "typical_gap": self.routes.typical_gap,
             "ridge": frame.ridge,
             "noise": self.noise,
             "estimator": list(self.estimator),
@@ -143,22 +152,30 @@ class BinaryModel:
     @classmethod
     def restore(cls, tree: Tree, metric: str, d: int, nbits: int) -> Self:
         basis = Digits.restore(tree["basis"], None, d) if tree["basis"] else None
-        rank = d if basis is None else checks.integer(len(basis.gains), "the basis's rank", LANES, d)
-        if basis is not None and rank % LANES:
-            raise ValueError(f"the basis's rank is not a multiple of {LANES}")
+        rank = d if basis is None else checks.integer(len(basis.gains), "the basis's rank", LIST_LANES, d)
+        if basis is not None and rank % LIST_LANES:
+            raise ValueError(f"the basis's rank is not a multiple of {LIST_LANES}")
         coarse = Digits.restore(tree["spokes"]["coarse"], None, rank)
         count = checks.integer(len(coarse.gains), "nlist", 1, checks.MAX_NLIST)
         fine = [Digits.restore(tree["spokes"]["fine"], count, rank)] if "fine" in tree["spokes"] else []
+        spherical = bool(tree["spherical"])
         model = cls(
             metric,
-            Centroids(array_field(tree, "centre", np.float32, d), (coarse, *fine), basis, metric == "cosine"),
+            Centroids(
+                array_field(tree, "centre", np.float32, d),
+                (coarse, *fine),
+                basis,
+                spherical,
+                bool(tree["fine"]),
+            ),
             Frame(
                 Digits.restore(tree["columns"], nbits, rank),
                 basis,
                 checks.real(tree["ridge"], "ridge", 1e-12, 1e6),
             ),
             checks.real(tree["noise"], "noise", 0, 1e6),
-            array_field(tree, "promises", np.float32, count) if metric == "ip" else None,
+            array_field(tree, "promises", np.float32, count) if metric != "l2" and not spherical else None,
+            checks.real(tree["typical_gap"], "typical_gap", 0, 1),
         )
         model.estimator = Estimator(*(checks.real(value, "estimator", -1, 1) for value in tree["estimator"]))
         model.typical_scale = checks.real(tree["typical_scale"], "typical_scale", 0)

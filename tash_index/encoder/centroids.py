@@ -5,16 +5,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .. import progress
-from ..arrays import Array, sample_rows
+from ..arrays import Array, sample_rows, typical_rows
 from ..kernels.route import Routes, add_by_list
 from ..parallel import map_rows
 from .digits import Digits, follow, make_routes
 
 # Lloyd rounds as rows per centroid: early rounds only need to find the rough layout.
-_SCHEDULE = (16, 16, 32, 32, 32, 64, 64, 64, 128)
-_LEAST_SAMPLE = 20_000
+_SCHEDULE = (8, 16, 16, 16, 32, 32, 64, 128)
+_LEAST_SAMPLE = 10_000
 _CHUNK = 960
-_TOLERATED_ROUNDING = 0.01  # of the squared residual
+_TOLERATED_ROUNDING = 0.02  # of the squared residual
 
 
 def squared_lengths(rows: Array) -> Array:
@@ -26,29 +26,43 @@ class Centroids:
     the one at the least angle; the centre is then zero."""
 
     def __init__(
-        self, centre: Array, planes: tuple[Digits, ...], basis: Digits | None, spherical: bool
+        self, centre: Array, planes: tuple[Digits, ...], basis: Digits | None, spherical: bool, fine: bool
     ) -> None:
+        """`fine` rounds every vector to two bytes per value, not only those that need it."""
         self.centre, self.planes, self.basis, self.spherical = centre, planes, basis, spherical
         self.spokes = np.sum([plane.floats(basis) for plane in planes], axis=0)
-        self.count = len(self.spokes)
+        self.count, self.fine = len(self.spokes), fine
         self._nearest = self.routes(None)
 
     @classmethod
     def rounded(
-        cls, centre: Array, spokes: Array, squared_residual: float, basis: Digits | None, spherical: bool
+        cls,
+        centre: Array,
+        spokes: Array,
+        squared_residual: float,
+        basis: Digits | None,
+        spherical: bool,
+        fine: bool = False,
     ) -> Self:
         """Only clusters that are tiny beside their spacing need a second plane of digits."""
         coarse = Digits.rounded(spokes)
         rest = spokes - coarse.floats()
         enough = squared_lengths(rest).mean() <= _TOLERATED_ROUNDING * squared_residual
-        return cls(centre, (coarse,) if enough else (coarse, Digits.rounded(rest)), basis, spherical)
+        return cls(
+            centre,
+            (coarse,) if enough else (coarse, Digits.rounded(rest)),
+            basis,
+            spherical,
+            fine or not enough,
+        )
 
     def routes(self, columns: Digits | None) -> Routes:
         squares = squared_lengths(self.spokes)
-        if not self.spherical:
-            return make_routes(self.centre, self.basis, self.planes, columns, squares)
-        sharpness = 1 / np.sqrt(np.maximum(squares, 1e-12))
-        return make_routes(self.centre, self.basis, self.planes, columns, np.zeros_like(squares), sharpness)
+        offsets, sharpness = (
+            (0 * squares, np.maximum(squares, 1e-30) ** -0.5) if self.spherical else (squares, 1.0)
+        )
+        routes = make_routes(self.centre, self.basis, self.planes, columns, offsets, sharpness)
+        return routes._replace(spherical=self.spherical, fine=self.fine)
 
     def assign(self, x: Array) -> Array:
         """The int32 number of each row's centroid, on the calling thread."""
@@ -70,7 +84,7 @@ class Clustering(NamedTuple):
 
 def kmeans(x: Array, usable: Array, count: int, spherical: bool, rng: np.random.Generator) -> Clustering:
     """`count` centroids of the `usable` rows of float32 `x`, which are at least as many."""
-    mean = x[sample_rows(usable, 4096, rng)].mean(axis=0, dtype=np.float64).astype(np.float32)
+    mean = typical_rows(x[sample_rows(usable, 4096, rng)]).mean(axis=0, dtype=np.float64).astype(np.float32)
     centre = np.zeros_like(mean) if spherical else mean
     spokes = x[rng.choice(usable, count, replace=False)] - centre
     squared_residual = np.inf

@@ -7,14 +7,12 @@ import numpy as np
 
 from ..arrays import Array, aligned_zeros
 from ..kernels.binary import Factors, choose_bits
-from ..kernels.matmul import PANEL, FixedMatrix, pack
-from ..kernels.route import Routes
-from ..kernels.select import LANES
+from ..kernels.matmul import FixedMatrix, pack
+from ..kernels.route import LIST_LANES, Routes
 from ..kernels.tables import CHUNK_BITS
 from ..parallel import serial_blas
 from .digits import Digits, follow, make_routes
 
-_WIDTH_UNIT = max(PANEL, LANES)
 _LEAST_RIDGE = 1e-6  # of the frame's energy per direction; float32 cannot resolve less
 
 
@@ -23,7 +21,7 @@ class Frame:
         """`columns` are strongest first, as coordinates in `basis` if given; `ridge` is the encoder's μ."""
         self.columns, self.basis, self.ridge = columns, basis, ridge
         self.nbits = len(columns.gains)
-        self.width = self.nbits + -self.nbits % _WIDTH_UNIT
+        self.width = self.nbits + -self.nbits % LIST_LANES
         # Bit i of byte j belongs to column i · nbits / 8 + j, so every byte has strong and weak ones.
         self.storage_order = np.arange(self.nbits).reshape(8, -1).T.ravel()
 
@@ -69,7 +67,7 @@ class Frame:
     @cached_property
     def _routes(self) -> Routes:
         origin = np.zeros((self.basis or self.columns).digits.shape[1], np.float32)
-        return make_routes(origin, self.basis, columns=self.columns.padded(_WIDTH_UNIT))
+        return make_routes(origin, self.basis, columns=self.columns.padded(LIST_LANES))
 
     def project(self, x: Array) -> Array:
         """Wᵀx for each row: float32 (n, width), zero past `nbits`."""

@@ -6,34 +6,37 @@ import numpy as np
 
 from ..arrays import Array, held_out_rows, sample_rows
 from ..kernels.code_fields import Estimator
+from ..kernels.route import LEAST_EFFORT, MOST_EFFORT
 from ..parallel import map_chunks, serial_blas
 from .basis import choose_axes
 from .binary_model import BinaryModel, scales
 from .centroids import Centroids, Clustering, kmeans, squared_lengths
-from .digits import Digits
+from .digits import Digits, follow
 from .frame import Frame
 from .frame_training import rows_wanted, train_frame
 
 _ESTIMATORS = [Estimator(*pair) for pair in itertools.product((-1.0, -0.5, 0.0, 0.5), (1.0, 0.75, 0.5))]
 _JUDGING_ROWS, _JUDGING_ROWS_PER_LIST, _JUDGING_NEIGHBOURS = 4000, 300, 5
 _OPTIMISMS = (0.0, 0.025, 0.05, 0.075, 0.1, 0.14, 0.2, 0.3, 0.45, 0.7, 1.0)
+_LISTS_TO_ADAPT = 128
 _TRIAL_QUERIES, _TRIAL_ROWS = 300, 100_000
 
 
-def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int) -> BinaryModel:
-    """At most one list per row of `x`."""
+def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int, reranked: bool) -> BinaryModel:
+    """At most one list per row of `x`. If searches are `reranked`, the model may trade accuracy for speed."""
     rng = np.random.default_rng(seed)
     usable = np.delete(np.arange(len(x)), held_out_rows(len(x)) if len(x) >= 2 * nlist else [])
     with serial_blas():
-        clustering = kmeans(x, usable, min(nlist, len(x)), metric == "cosine", rng)
+        spherical = metric == "cosine" or (metric == "ip" and _on_a_sphere(sample_rows(x, 2048, rng)))
+        clustering = kmeans(x, usable, min(nlist, len(x)), spherical, rng)
         centroids, rows, lists, squared_residual = clustering
-        axes, basis = choose_axes(x, clustering, nbits, rng), None
-        if axes is not None:
-            basis = Digits.rounded(axes.T)
-            spokes = centroids.spokes @ axes
-            centroids = Centroids.rounded(
-                centroids.centre, spokes, squared_residual, basis, centroids.spherical
-            )
+        axes = choose_axes(x, clustering, nbits, reranked, rng)
+        basis, spokes = (
+            (None, centroids.spokes) if axes is None else (Digits.rounded(axes.T), centroids.spokes @ axes)
+        )
+        centroids = Centroids.rounded(
+            centroids.centre, spokes, squared_residual, basis, spherical, not reranked
+        )
 
         chosen = sample_rows(np.arange(len(rows)), max(rows_wanted(nbits), 16 * nlist), rng)
         residuals = centroids.residuals(x[rows[chosen]], lists[chosen])
@@ -42,11 +45,31 @@ def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int) -> Bin
         telling = (lengths > 0) & (np.bincount(lists)[lists[chosen]] > 1)
         frame, noise = train_frame(residuals[telling] / lengths[telling, None], axes, nbits, rng)
 
-        promises = _promises(x, clustering, lists[chosen], lengths, rng) if metric == "ip" else None
-        model = BinaryModel(metric, centroids, Frame(frame.columns, basis, frame.ridge), noise, promises)
+        if metric == "l2" or spherical:
+            promises, gap = None, _typical_gap(centroids, x[held_out_rows(len(x))])
+        else:
+            promises, gap = _promises(x, clustering, lists[chosen], lengths, rng), 0.0
+        model = BinaryModel(metric, centroids, Frame(frame.columns, basis, frame.ridge), noise, promises, gap)
         model.estimator = _best_estimator(model, x, clustering, rng)
         model.typical_scale = float(scales(model.encode(x[sample_rows(rows, 256, rng)])).mean())
     return model
+
+
+def _on_a_sphere(sample: Array) -> bool:
+    """Whether the rows have one length, and are spread widely enough for angles to tell them apart."""
+    lengths = np.sqrt(squared_lengths(sample))
+    spread = float(np.sqrt(squared_lengths(sample - sample.mean(axis=0)).mean()))
+    return bool(lengths.std() < 0.01 * spread and lengths.mean() < 30 * spread)
+
+
+def _typical_gap(centroids: Centroids, queries: Array) -> float:
+    """The gap at which a query probes nprobe lists, such that these queries do so on average."""
+    if centroids.count < _LISTS_TO_ADAPT or not len(queries):
+        return 0.0
+    gaps = follow(centroids.routes(None), queries, 1).gaps
+    trials = np.quantile(gaps, np.linspace(0.02, 0.98, 49))
+    efforts = np.clip(trials[:, None] / gaps, LEAST_EFFORT, MOST_EFFORT).mean(axis=1)
+    return float(trials[np.abs(efforts - 1).argmin()])
 
 
 def _promises(

@@ -17,22 +17,27 @@ class InstructionSet(NamedTuple):
 
     width: int
     lookup: str | None
-    pair_products: str | None
+    pair_products: tuple[str, str] | None = None  # of bytes, and of words
+    quad_products: str | None = None
 
 
 def instruction_set(triple: str, features: str) -> InstructionSet:
     """The best that an LLVM target offers."""
     enabled = features.split(",")
     if triple.startswith(("aarch64", "arm64")):
-        return InstructionSet(16, "llvm.aarch64.neon.tbl1.v16i8", None)
-    if not triple.startswith("x86_64"):
-        return InstructionSet(16, None, None)
+        return InstructionSet(16, "llvm.aarch64.neon.tbl1.v16i8")
     if "+avx512bw" in enabled:
-        return InstructionSet(64, "llvm.x86.avx512.pshuf.b.512", "llvm.x86.avx512.pmaddw.d.512")
+        pairs = "llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"
+        quads = "llvm.x86.avx512.vpdpbusd.512" if "+avx512vnni" in enabled else None
+        return InstructionSet(64, "llvm.x86.avx512.pshuf.b.512", pairs, quads)
     if "+avx2" in enabled:
-        return InstructionSet(32, "llvm.x86.avx2.pshuf.b", "llvm.x86.avx2.pmadd.wd")
-    lookup = "llvm.x86.ssse3.pshuf.b.128" if "+ssse3" in enabled else None
-    return InstructionSet(16, lookup, "llvm.x86.sse2.pmadd.wd")
+        pairs = "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"
+        quads = "llvm.x86.avx512.vpdpbusd.256" if "+avxvnni" in enabled else None
+        return InstructionSet(32, "llvm.x86.avx2.pshuf.b", pairs, quads)
+    if "+ssse3" in enabled:
+        pairs = "llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.sse2.pmadd.wd"
+        return InstructionSet(16, "llvm.x86.ssse3.pshuf.b.128", pairs)
+    return InstructionSet(16, None)
 
 
 # The same choice of features as numba's code generator makes.
@@ -53,16 +58,20 @@ def pick(builder: Any, first: Any, lanes: Iterable[int], second: Any = None) -> 
     return builder.shuffle_vector(first, first if second is None else second, mask)
 
 
-def _by_register(builder: Any, lanes: int, operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    """Apply `operation` to `lanes` lanes at a time and join the results."""
-    if a.type.count == lanes:
-        return operation(a, b)
-    half = a.type.count // 2
-    low, high = (
-        _by_register(builder, lanes, operation, pick(builder, a, part), pick(builder, b, part))
-        for part in (range(half), range(half, 2 * half))
-    )
-    return pick(builder, low, range(2 * low.type.count), high)
+def _by_register(builder: Any, target: InstructionSet, operation: Callable[..., Any], *operands: Any) -> Any:
+    """Apply `operation` to one register's worth of each operand at a time, and join the results."""
+    if operands[0].type.count * operands[0].type.element.width == 8 * target.width:
+        return operation(*operands)
+
+    def half(which: int) -> Any:
+        sizes = [operand.type.count // 2 for operand in operands]
+        parts = [
+            pick(builder, x, range(which * n, (which + 1) * n)) for x, n in zip(operands, sizes, strict=True)
+        ]
+        return _by_register(builder, target, operation, *parts)
+
+    low = half(0)
+    return pick(builder, low, range(2 * low.type.count), half(1))
 
 
 def emit_lookup(builder: Any, target: InstructionSet, tables: Any, indices: Any) -> Any:
@@ -77,18 +86,27 @@ def emit_lookup(builder: Any, target: InstructionSet, tables: Any, indices: Any)
             result = builder.insert_element(result, entry, lane)
         return result
 
-    return _by_register(builder, target.width, one_register, tables, indices)
+    return _by_register(builder, target, one_register, tables, indices)
 
 
-def emit_pair_products(builder: Any, target: InstructionSet, a: Any, b: Any) -> Any:
-    """Multiply int16 lanes and add neighbouring products, giving half as many int32 lanes."""
-    lanes = target.width // 2
+def emit_quad_products(builder: Any, target: InstructionSet, totals: Any, unsigned: Any, signed: Any) -> Any:
+    """Add to each int32 lane four products of bytes. Two products must add up within int16."""
+    words, ints = ir.VectorType(I16, target.width // 2), ir.VectorType(I32, target.width // 4)
 
-    def one_register(left: Any, right: Any) -> Any:
+    def add_neighbours(values: Any) -> Any:
+        return builder.add(*(pick(builder, values, range(start, values.type.count, 2)) for start in (0, 1)))
+
+    def one_register(total: Any, left: Any, right: Any) -> Any:
+        if target.quad_products:
+            quads = builder.bitcast(left, ints), builder.bitcast(right, ints)
+            return call(builder, target.quad_products, ints, total, *quads)
         if target.pair_products:
-            return call(builder, target.pair_products, ir.VectorType(I32, lanes // 2), left, right)
-        wide = ir.VectorType(I32, lanes)
-        products = builder.mul(builder.sext(left, wide), builder.sext(right, wide))
-        return builder.add(*(pick(builder, products, range(start, lanes, 2)) for start in (0, 1)))
+            pairs = call(builder, target.pair_products[0], words, left, right)
+            return builder.add(
+                total, call(builder, target.pair_products[1], ints, pairs, words([1] * words.count))
+            )
+        wide = ir.VectorType(I16, target.width)
+        pairs = add_neighbours(builder.mul(builder.zext(left, wide), builder.sext(right, wide)))
+        return builder.add(total, add_neighbours(builder.sext(pairs, ir.VectorType(I32, words.count))))
 
-    return _by_register(builder, lanes, one_register, a, b)
+    return _by_register(builder, target, one_register, totals, unsigned, signed)

@@ -2,7 +2,7 @@
 
 The right-hand matrix is cut into panels of `PANEL` columns. Six running sums stay in registers: six
 rows against one panel or, for the rows left over, one row against six panels. Floats multiply floats;
-pairs of int16, viewed as one int32, multiply pairs of int8 exactly.
+four uint8, viewed as one int32, multiply four int8 within ±63 exactly.
 """
 
 from typing import Any
@@ -13,27 +13,22 @@ from numba.extending import overload
 
 from ..arrays import Array, aligned_zeros
 from .compiler import inline, kernel, subroutine
-from .vector import REGISTER_BYTES, Vec, convert, load, multiply_add, pair_products, reinterpret, splat, store
+from .vector import REGISTER_BYTES, Vec, load, multiply_add, quad_products, reinterpret, splat, store
 
 PANEL = REGISTER_BYTES // 2
 TILE = 6
-_PAIRED_PANEL = 2 * PANEL
+_QUAD_PANEL = 4 * PANEL
 _ROWS_PER_PASS = 16 * TILE  # few enough to stay in cache while the panels stream by
 
 
 def pack(matrix: Array) -> Array:
     """A (depth, columns) matrix as zero-padded panels: int8 stays int8, anything else becomes float32."""
-    dtype, group = (np.int8, 2) if matrix.dtype == np.int8 else (np.float32, 1)
+    dtype, group = (np.int8, 4) if matrix.dtype == np.int8 else (np.float32, 1)
     padded = np.pad(matrix, ((0, -len(matrix) % group), (0, -matrix.shape[1] % PANEL)))
     cut = padded.reshape(len(padded) // group, group, -1, PANEL).transpose(2, 0, 3, 1)
     panels = aligned_zeros(cut.shape, dtype)
     panels[...] = cut
     return panels
-
-
-def unpack(panels: Array) -> Array:
-    """The padded matrix that `pack` cut up."""
-    return panels.transpose(1, 3, 0, 2).reshape(-1, len(panels) * PANEL)
 
 
 def _add_product(total: Vec, factor: Any, panels: Array, step: int) -> Vec:
@@ -46,8 +41,8 @@ def _add_product_by_type(total: Any, factor: Any, panels: Any, step: Any) -> Any
         return multiply_add(total, load(panels, step * PANEL, PANEL), factor)
 
     def integers(total: Vec, factor: Any, panels: Array, step: int) -> Vec:
-        weights = convert(load(panels, step * _PAIRED_PANEL, _PAIRED_PANEL), np.int16)
-        return total + pair_products(weights, reinterpret(splat(factor, PANEL), np.int16))
+        quads = reinterpret(splat(factor, PANEL), np.uint8)
+        return quad_products(total, quads, load(panels, step * _QUAD_PANEL, _QUAD_PANEL))
 
     return floats if panels.dtype == types.float32 else integers
 

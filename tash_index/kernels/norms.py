@@ -12,10 +12,11 @@ _TINY = np.float32(2.0**-40)  # below this length, squares start to underflow
 
 @subroutine
 def dot(a: Array, b: Array) -> np.float32:
-    totals, whole = splat(np.float32(0), LANES), len(a) - len(a) % LANES
+    totals = others = splat(np.float32(0), LANES)  # two sums in turn, so that neither waits for the last
+    whole = len(a) - len(a) % LANES
     for j in range(0, whole, LANES):
-        totals = multiply_add(totals, load(a, j, LANES), load(b, j, LANES))
-    total = sum_lanes(totals)
+        totals, others = others, multiply_add(totals, load(a, j, LANES), load(b, j, LANES))
+    total = sum_lanes(totals + others)
     for j in range(whole, len(a)):
         total += a[j] * b[j]
     return total

@@ -10,13 +10,13 @@ from numba import types
 from numba.experimental import structref
 
 from ..arrays import Array
-from .blocks import LIVE, Lists
+from .blocks import Lists
 from .compiler import kernel, subroutine
 from .norms import dot, normalise
 from .rerank import Vectors, rerank
 from .route import Routed, Routes, route
 from .scan import Allowed, Model, scan
-from .scratch import scratch
+from .scratch import borrowed, scratch
 
 
 class Steps(NamedTuple):
@@ -25,6 +25,7 @@ class Steps(NamedTuple):
     lists: Lists
     allowed: Allowed
     nprobe: int
+    most_probes: int
     shortlist: int
     normalises: bool
     reranks: bool
@@ -40,7 +41,7 @@ class _PlanType(types.StructRef):
 
 
 class Plan(structref.StructRefProxy):
-    """`Plan(steps)` keeps the steps in numba's own form."""
+    """`Plan(steps)` holds the steps in numba's own form. The caller keeps their arrays alive."""
 
     def __new__(cls, steps: Steps) -> Any:
         return _new_plan(steps)
@@ -51,7 +52,7 @@ structref.define_proxy(Plan, _PlanType, ["steps"])
 
 @kernel
 def _new_plan(steps: Steps) -> Plan:
-    return Plan(steps)
+    return Plan(borrowed(steps))
 
 
 @subroutine
@@ -59,17 +60,6 @@ def _acceptable(x: Array, largest_square: float) -> bool:
     fine = True
     for i in range(len(x)):
         fine &= dot(x[i], x[i]) <= largest_square
-    return fine
-
-
-@subroutine
-def _enough_rows(table: Array, probes: Array, least: int) -> bool:
-    fine = True
-    for i in range(len(probes)):
-        held = 0
-        for j in range(probes.shape[1]):
-            held += table[probes[i, j], LIVE]
-        fine &= held >= least
     return fine
 
 
@@ -88,9 +78,11 @@ def search(plan: Any, x: Array, distances: Array, ids: Array) -> bool:
     steps, count = plan.steps, len(x)
     units = scratch(x.shape, np.float32)
     routed = Routed(
-        scratch((count, steps.nprobe), np.int32),
-        scratch((count, steps.nprobe), np.float32),
+        scratch(count, np.int32),
+        scratch((count, steps.most_probes), np.int32),
+        scratch((count, steps.most_probes), np.float32),
         scratch((count, len(steps.routes.column_gains)), np.float32),
+        scratch(count, np.float32),
         scratch(count, np.float32),
     )
     rough, candidates = (
@@ -102,11 +94,12 @@ def search(plan: Any, x: Array, distances: Array, ids: Array) -> bool:
     if steps.normalises:
         normalise(x, units, routed.lengths)
     queries = units if steps.normalises else x
-    route(queries, steps.routes, routed)
-    if not _enough_rows(steps.allowed.table, routed.probes, steps.shortlist):
-        return False
+    route(queries, steps.routes, steps.nprobe, routed)
     scores, rows = (rough, candidates) if steps.reranks else (distances, ids)
     scan(routed, steps.model, steps.lists, steps.allowed, not steps.reranks, scores, rows)
+    for i in range(count):
+        if routed.counts[i] < steps.shortlist:
+            return False
     if steps.reranks:
         rerank(queries, routed.lengths, candidates, steps.vectors, distances, ids)
     _for_the_user(steps.model.is_l2, steps.narrow_ids, steps.wide_ids, distances, ids)

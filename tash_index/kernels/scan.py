@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from .blocks import BIAS_UNIT, BLOCK, START, USED, Lists
+from .blocks import BIAS_UNIT, BLOCK, LIVE, START, USED, Lists
 from .compiler import inline, kernel, subroutine
 from .estimates import BASE, BLOCK_NUMBER, CURVE, MASK, PROBE, TILT, estimate_blocks, estimate_exactly
 from .route import Routed
@@ -95,6 +95,7 @@ def _scan_promising(
     blocks: Array,
     allowed: Allowed,
     probes: Array,
+    first_probe: int,
     wanted: int,
     tables: Tables,
     terms: Array,
@@ -104,7 +105,7 @@ def _scan_promising(
 ) -> None:
     """Start a query's shortlist from its `wanted` nearest lists, and cross those out in `probes`."""
     visits, values, labels, minima = room
-    first_probe, limit, count = query * len(probes), LARGEST, 0
+    limit, count = LARGEST, 0
     if wanted < len(probes):
         for j in range(len(probes)):
             values[j] = terms[first_probe + j, BASE]
@@ -132,7 +133,7 @@ def _start_queries(
     model: Model,
     blocks: Array,
     allowed: Allowed,
-    promising: int,
+    shared: bool,
     tables: Tables,
     terms: Array,
     best: _Shortlists,
@@ -141,10 +142,14 @@ def _start_queries(
 ) -> None:
     tables.starts[0] = 0
     for query in range(len(routed.lengths)):
-        probes, length = routed.probes[query], np.float64(routed.lengths[query])
-        left = _list_terms(model, length, probes, routed.products[query], terms[query * len(probes) :])
+        probes, first_probe = routed.probes[query, : routed.counts[query]], query * routed.probes.shape[1]
+        length, promising = (
+            np.float64(routed.lengths[query]),
+            1 + len(probes) // 16 if shared else len(probes),
+        )
+        left = _list_terms(model, length, probes, routed.products[query], terms[first_probe:])
         build_tables(routed.weights[query], left * model.step_per_length, tables, query, exact)
-        _scan_promising(blocks, allowed, probes, promising, tables, terms, query, best, room)
+        _scan_promising(blocks, allowed, probes, first_probe, promising, tables, terms, query, best, room)
 
 
 @subroutine
@@ -170,7 +175,7 @@ def _admit(
 def _scan_shared(
     blocks: Array,
     allowed: Allowed,
-    probes: Array,
+    routed: Routed,
     tables: Tables,
     terms: Array,
     best: _Shortlists,
@@ -178,11 +183,11 @@ def _scan_shared(
 ) -> None:
     """Scan the lists that are not crossed out in `probes`, each for all of its queries in turn."""
     visits, estimates, ends, pairs = room
-    queries, nprobe = probes.shape
+    probes, (queries, nprobe) = routed.probes, routed.probes.shape
     for number in range(len(ends)):
         ends[number] = 0
     for query in range(queries):
-        for j in range(nprobe):
+        for j in range(routed.counts[query]):
             ends[probes[query, j] + 1] += 1
     count = total = 0
     for number in range(-1, len(ends) - 1):
@@ -192,7 +197,7 @@ def _scan_shared(
     for i in range(_MOST_AHEAD):
         visits[count + i, BLOCK_NUMBER] = 0
     for query in range(queries):
-        for j in range(nprobe):
+        for j in range(routed.counts[query]):
             at = ends[probes[query, j] + 1]
             pairs[at, 0], pairs[at, 1], ends[probes[query, j] + 1] = query, query * nprobe + j, at + 1
 
@@ -250,17 +255,23 @@ def _finish(
 def scan(
     routed: Routed, model: Model, lists: Lists, allowed: Allowed, ranked: bool, scores: Array, rows: Array
 ) -> None:
-    """Fill (n, k) `scores` and `rows`, padding where the lists hold too few. Overwrites `routed.probes`."""
+    """Fill (n, k) `scores` and `rows`, padding where the lists hold too few.
+
+    Uses up `routed.probes`, and leaves in `routed.counts` how many rows each query's lists held.
+    """
     (count, k), probes, weights = rows.shape, routed.probes, routed.weights
-    nprobe, nlist, most_blocks = probes.shape[1], len(model.radii), 0
+    nprobe, nlist, held = probes.shape[1], len(model.radii), scratch(count, np.int32)
+    most_blocks = all_probes = 0
     for query in range(count):
-        blocks = 0
-        for j in range(nprobe):
-            blocks += _blocks_in(allowed.table, probes[query, j])
-        most_blocks = max(most_blocks, blocks)
+        blocks = live = 0
+        for j in range(routed.counts[query]):
+            number = probes[query, j]
+            blocks, live = blocks + _blocks_in(allowed.table, number), live + allowed.table[number, LIVE]
+        held[query], most_blocks = live, max(most_blocks, blocks)
+        all_probes += routed.counts[query]
     size, table_bytes = k + k // 4 + 6 if ranked else k, 4 * weights.shape[1]
-    shared = count * nprobe >= _SHARING * nlist and count > 4 and nprobe > 2
-    promising, places = (1 + nprobe // 16, 2 * size + SLACK) if shared else (nprobe, size)
+    shared = all_probes >= max(_SHARING * nlist, 3 * count) and count > 4
+    places = 2 * size + SLACK if shared else size
 
     tables = Tables(
         scratch(count * MOST_LEVELS * table_bytes, np.uint8),
@@ -279,14 +290,14 @@ def scan(
     values = scratch(max(most_blocks * BLOCK, nprobe) + SLACK, np.float32)
     visits = scratch((max(most_blocks, len(lists.blocks) * shared) + _MOST_AHEAD, 3), np.int32)
     labels, minima = scratch(len(values), np.int64), scratch(3 * size + 2 * SLACK, np.float32)
-    ends, pairs = scratch((nlist + 1) * shared, np.int32), scratch((count * nprobe * shared, 2), np.int64)
+    ends, pairs = scratch((nlist + 1) * shared, np.int32), scratch((all_probes * shared, 2), np.int64)
 
     _start_queries(
         routed,
         model,
         lists.blocks,
         allowed,
-        promising,
+        shared,
         tables,
         terms,
         best,
@@ -294,5 +305,7 @@ def scan(
         (visits, values, labels, minima),
     )
     if shared:
-        _scan_shared(lists.blocks, allowed, probes, tables, terms, best, (visits, values, ends, pairs))
+        _scan_shared(lists.blocks, allowed, routed, tables, terms, best, (visits, values, ends, pairs))
     _finish(lists, weights, terms, best, ranked, minima, scores, rows)
+    for query in range(count):
+        routed.counts[query] = held[query]

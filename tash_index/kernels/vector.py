@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from .instructions import I8, I32, NATIVE, call, emit_lookup, emit_pair_products, pick
+from .instructions import I8, I32, NATIVE, call, emit_lookup, emit_quad_products, pick
 
 REGISTER_BYTES = NATIVE.width
 CACHE_LINE = 64
@@ -271,10 +271,11 @@ def lookup(typing: Any, tables: Any, indices: Any) -> Lowering:
 
 
 @_operation
-def pair_products(typing: Any, a: Any, b: Any) -> Lowering:
-    """Multiply int16 lanes and add neighbouring products, giving half as many int32 lanes."""
-    result = Vector(types.int32, a.lanes // 2)
-    return result(a, a), lambda _, builder, __, args: emit_pair_products(builder, NATIVE, *args)
+def quad_products(typing: Any, totals: Any, unsigned: Any, signed: Any) -> Lowering:
+    """Add to each int32 lane four products of uint8 and int8. The int8 must lie within ±63."""
+    return totals(totals, unsigned, signed), lambda _, builder, __, args: emit_quad_products(
+        builder, NATIVE, *args
+    )
 
 
 @_operation

@@ -9,7 +9,7 @@ from ..arrays import Array
 from ..encoder.binary_model import BinaryModel, scales
 from ..encoder.digits import follow
 from ..encoder.model_training import train_model
-from ..kernels.blocks import LIVE, TRAILING_BYTES, Lists
+from ..kernels.blocks import TRAILING_BYTES, Lists
 from ..kernels.route import Routes
 from ..kernels.scan import Allowed, Model, scan
 from ..storage import Tree
@@ -49,7 +49,7 @@ class InvertedStore:
         nlist = (
             layout.nlist if isinstance(layout.nlist, int) else automatic_nlist(layout, len(x), expected_rows)
         )
-        return cls(train_model(x, layout.metric, layout.nbits, nlist, layout.seed))
+        return cls(train_model(x, layout.metric, layout.nbits, nlist, layout.seed, layout.rerank is not None))
 
     def encode(self, x: Array) -> Array:
         return self._model.encode(x)
@@ -98,9 +98,9 @@ class InvertedStore:
     ) -> tuple[Array, Array]:
         """Queries whose lists hold fewer than `least_rows` rows probe twice as many, and so on."""
         routed = follow(self._model.routes, queries, nprobe)
-        short = visible.table[:, LIVE][routed.probes].sum(axis=1) < least_rows
         scores, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         scan(routed, self._model.for_scan, self._lists.lists, visible, ranked, scores, rows)
+        short = routed.counts < least_rows
         if nprobe < self.nlist and short.any():
             wider = min(2 * nprobe, self.nlist)
             scores[short], rows[short] = self._search(queries[short], k, wider, visible, least_rows, ranked)
