@@ -36,7 +36,7 @@ LEAST_EFFORT, MOST_EFFORT = 0.3, 2.5  # the lists that easy and hard queries pro
 ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the rounded integer in a float's low bits
 
 _GROUP = 4 * TILE  # rows multiplied at once
-_TOLERATED_ROUNDING = 0.004  # of the squared distance to the nearest centroid
+_TOLERATED_ROUNDING = 0.015  # of the squared distance to the nearest centroid
 
 
 class Matrix(NamedTuple):
