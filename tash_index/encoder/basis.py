@@ -8,7 +8,8 @@ from .centroids import Clustering
 from .tash_start import principal_axes, useful_axes
 
 _WORTHWHILE = 0.7  # of the multiplications needed without a basis
-_STAKE_LEFT_TO_RERANK = 0.02
+_STAKE_LEFT_TO_RERANK = 0.05
+_MOST_BITS_PER_AXIS = 3  # beyond this, the axes left out would waste the bits that were asked for
 _MOST_LOST = 0.02  # of a squared residual, by the centroids
 
 
@@ -35,6 +36,10 @@ def choose_axes(
         coded = min(coded, 1 + np.count_nonzero(stakes.cumsum() < (1 - _STAKE_LEFT_TO_RERANK) * stakes.sum()))
     spokes = sample_rows(centroids.spokes, 512, rng)
     lost = (np.square(spokes).sum() - np.square(spokes @ axes).sum(axis=0).cumsum()) / len(spokes)
-    rank = max(coded, 1 + np.count_nonzero(lost > _MOST_LOST * squared_residual))
+    rank = max(
+        coded,
+        min(nbits // _MOST_BITS_PER_AXIS, d),
+        1 + np.count_nonzero(lost > _MOST_LOST * squared_residual),
+    )
     rank += -rank % LIST_LANES
     return np.ascontiguousarray(axes[:, :rank]) if rank <= min(most, axes.shape[1]) else None

@@ -28,7 +28,7 @@ from .frame import Frame
 TRAILER = np.dtype([("scale", "<u2"), ("bias", "<i2"), ("list", "<i4")])
 
 _CHUNK = 96
-_TABLE_NOISE = 0.5  # the tables' rounding error, as a share of the codes' own
+_FINE_TABLE_NOISE, _TABLE_NOISE = 0.5, 1.0  # the tables' rounding error, as a share of the codes' own
 
 
 def trailer(codes: Array) -> Array:
@@ -60,8 +60,8 @@ class BinaryModel:
         promises: Array | None,
         typical_gap: float,
     ) -> None:
-        """`noise` is a code's error variance along a unit residual. Where lengths vary under "ip", `promises` says by how
-        much each list may beat its centroid on a unit query."""
+        """`noise` is a code's error variance along a unit residual. Where lengths vary under "ip",
+        `promises` says by how much each list may beat its centroid on a unit query."""
         self.is_l2, self.centroids, self.frame = metric == "l2", centroids, frame
         self.noise, self.promises = noise, promises
         self.estimator, self.typical_scale = Estimator(-1.0, 1.0), 0.0
@@ -74,7 +74,8 @@ class BinaryModel:
         else:
             routes = make_routes(self.origin, centroids.basis, centroids.planes, columns, -2 * promises)
             self.routes = routes._replace(shift=centroids.centre, by_length=True)
-        step = -factor * _TABLE_NOISE * float(np.sqrt(12 * noise / (frame.nbits / 4)))
+        share = _FINE_TABLE_NOISE if centroids.fine else _TABLE_NOISE
+        step = -factor * share * float(np.sqrt(12 * noise / (frame.nbits / 4)))
         self.for_scan = Model(self.radii, step, self.is_l2)
 
     def anchors(self, lists: Array | slice) -> Array:

@@ -46,7 +46,7 @@ def train_frame(
         along_columns = np.square(errors @ columns.T).sum() / len(errors) / np.square(columns).sum()
         ridge = _RIDGE_PER_ERROR * float(along_columns)
     frame, some = Frame.rounded(columns, ridge), slice(None, None, len(units) // 512 + 1)
-    errors = whole[some] - _bits(frame, units[some]) @ (columns if axes is None else columns @ axes.T)
+    errors = whole[some] - _bits(frame, units[some].copy()) @ (columns if axes is None else columns @ axes.T)
     half = len(errors) // 2
     return frame, float(np.square(errors[:half] @ whole[some][half:].T).mean())
 
