@@ -18,6 +18,7 @@ from .parallel import map_chunks, map_rows
 from .space import Space
 from .storage import Tree, equal_trees
 from .storage.tree import tree_bytes
+from .stores.inverted import InvertedStore
 from .stores.protocol import Layout, Store
 from .stores.rerank import RerankStore, choose_centre
 from .supervision import Supervision
@@ -143,6 +144,11 @@ class Collection:
             return self.decode(Encoded(None, self.vectors.codes(some)))
 
         return map_rows(decode, rows, CHUNK)
+
+    def reconstruct_one(self, row: int) -> Array:
+        if self.vectors is None and self.space.matrix is None and type(self.store) is InvertedStore:
+            return self.store.decode_row(row)
+        return self.reconstruct(np.array([row]))[0]
 
     def standalone_size(self) -> int:
         layout = self.layout

@@ -12,6 +12,7 @@ from .storage import Tree, array_field
 
 _ALL_LIVE = np.empty(0, bool)
 _INT32, _INT64 = np.iinfo(np.int32), np.iinfo(np.int64)
+_GREATEST_ID = _INT64.max
 
 
 class _Chains(NamedTuple):
@@ -33,7 +34,7 @@ class IdTable:
 
     def fresh(self, count: int) -> Array:
         """Ids above any that the table has held."""
-        if self.next_id + count > _INT64.max:
+        if self.next_id + count > _GREATEST_ID:
             raise ValueError("no automatic id is left above the largest in use; call add_with_ids")
         return np.arange(self.next_id, self.next_id + count)
 
@@ -101,10 +102,18 @@ class IdTable:
             known[known] = self.live[ids[known]]
         return np.where(known, ids, -1)
 
+    def newest_row(self, id: int) -> int:
+        """As `newest_rows`, for one id."""
+        if self._ids is not None:
+            return int(self._find(np.array([id]), every=False)[0])
+        return id if 0 <= id < self.rows and (not self.removed or self.live[id]) else -1
+
     def all_rows(self, ids: Array) -> Array:
         """Every live row that has one of the int64 (n,) ids, ascending."""
         if self._ids is not None:
             return _distinct(self._find(_distinct(ids), every=True))
+        if len(ids) == 1:
+            return ids.copy() if self.newest_row(int(ids[0])) >= 0 else ids[:0]
         rows = self.newest_rows(ids)
         return _distinct(rows[rows >= 0])
 

@@ -22,7 +22,7 @@ _CACHED_FILTERS = 4
 _MOST_QUERIES, _LEAST_SHARED_QUERIES = 2048, 8
 _BYTES_PER_TASK = 1 << 31  # scanned between two chances for Ctrl-C
 _CANDIDATES_PER_TASK = 1 << 21
-_FIRST_RANGE_K, _RANGE_GROWTH = 32, 6
+_FIRST_RANGE_K, _RANGE_GROWTH, _RANGE_SAMPLE = 32, 6, 4096
 
 
 def effort(collection: Collection, settings: SearchParameters) -> int:
@@ -123,22 +123,33 @@ class Search:
     def within(self, x: Array, bound: np.float32) -> tuple[Array, Array, Array]:
         """uint64 limits, scores and rows of all that score below `bound`, best first for each query."""
         owners, scores, rows = [np.empty(0, np.int64)], [np.empty(0, np.float32)], [np.empty(0, np.int64)]
-        waiting, k = np.arange(len(x) if self._available else 0), _FIRST_RANGE_K
-        while len(waiting):
-            k, unfinished = min(k, self._available), []
-            for group in np.array_split(
-                waiting, min(len(waiting), len(waiting) * k // _CANDIDATES_PER_TASK + 1)
-            ):
+        depths = np.full(len(x), min(_FIRST_RANGE_K, self._available))  # the k to try next; 0 when done
+        while depths.any():
+            waiting = np.flatnonzero(depths == (k := int(depths[depths > 0].min())))
+            step = max(_CANDIDATES_PER_TASK // max(k, _RANGE_SAMPLE), 1)
+            for group in (waiting[at : at + step] for at in range(0, len(waiting), step)):
                 found_scores, found_rows = self.nearest(x[group], k)
                 inside = (found_scores < bound) & (found_rows >= 0)
                 more = inside[:, -1] & (k < self._available)
-                inside[more] = False
+                inside[more], depths[group] = False, 0
                 owners.append(np.repeat(group, inside.sum(axis=1)))
                 scores.append(found_scores[inside])
                 rows.append(found_rows[inside])
-                unfinished.append(group[more])
-            waiting, k = np.concatenate(unfinished), k * _RANGE_GROWTH
+                if more.any():
+                    depths[group[more]] = np.minimum(self._deeper(x[group[more]], k, bound), self._available)
         owner = np.concatenate(owners)
         order = np.argsort(owner, kind="stable")
         limits = np.append(0, np.bincount(owner, minlength=len(x)).cumsum()).astype(np.uint64)
         return limits, np.concatenate(scores)[order], np.concatenate(rows)[order]
+
+    def _deeper(self, x: Array, k: int, bound: np.float32) -> Array | int:
+        """The next k for queries with `k` results below `bound`. Counting is much cheaper than ranking."""
+        store = self._collection.store
+        if not isinstance(store, InvertedStore) or self._every_row is not None:
+            return k * _RANGE_GROWTH
+        if k > _FIRST_RANGE_K:
+            return 2 * k
+        queries = self._collection.space.apply(x)
+        counts = store.rough_counts(queries, float(bound), _RANGE_SAMPLE, self.effort, self._allowed)
+        steps = np.ceil(np.log(np.maximum(counts, k) * 1.1 + 8) / np.log(1.4))  # so that queries share a k
+        return (1.4**steps).astype(np.int64)

@@ -35,7 +35,7 @@ class _Shortcut:
             return
         search, ids = Search(collection, settings), collection.ids.explicit
         routes, model, lists, allowed = store.for_kernels()
-        self.steps = pipeline.Steps(
+        steps = pipeline.Steps(
             routes,
             model,
             lists,
@@ -50,7 +50,7 @@ class _Shortcut:
             ids if ids is not None and ids.itemsize == 8 else np.empty(0, np.int64),
             checks.MAX_MAGNITUDE**2,
         )
-        self.plan = pipeline.Plan(self.steps)
+        self.plan = pipeline.Plan(steps)
         # The types never vary, so numba need not work them out on every call.
         signature = typeof(self.plan), *_ARRAY_TYPES
         self.run = pipeline.search.compile(signature)  # type: ignore[attr-defined]

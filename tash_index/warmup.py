@@ -33,6 +33,7 @@ def _exercise(index: TASHIndex, x: np.ndarray) -> None:
     index = clone_index(index)
     index.search(x[:1], 1)
     index.search_and_reconstruct(x[:2], 1)
+    index.reconstruct(0)
     index.search(x[:2], 1, filter=np.arange(_ROWS - 1))
     index.tune(0.5, 1, queries=x[:8], vectors=x, warn=False)
     if index.rerank:

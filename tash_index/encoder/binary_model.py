@@ -10,14 +10,18 @@ W is the same for every list, so one table of Wᵀq serves a whole search. With 
 Either way |γ| < 4 for any vector, so an int16 holds it without a range that later data could outgrow.
 """
 
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numba import typeof, types
 
 from .. import checks
-from ..arrays import Array
+from ..arrays import Array, aligned_zeros
+from ..kernels import codec
 from ..kernels.blocks import BIAS_UNIT, LEAST_STORED_SCALE, SCALE_SHIFT, TRAILING_BYTES
 from ..kernels.code_fields import Estimator, assemble_codes, split_residuals
+from ..kernels.pipeline import Plan
 from ..kernels.route import LIST_LANES
 from ..kernels.scan import Model
 from ..storage import Tree, array_field
@@ -95,13 +99,26 @@ class BinaryModel:
 
     def encode(self, x: Array) -> Array:
         """Standalone codes: see `kernels/blocks.py`."""
-        lists = self.centroids.assign(x)
-        if len(x) <= _CHUNK:
-            return self.assemble(self.choose_bits(x, lists), self.estimator)
-        parts = (slice(start, start + _CHUNK) for start in range(0, len(x), _CHUNK))
-        return np.concatenate(
-            [self.assemble(self.choose_bits(x[at], lists[at]), self.estimator) for at in parts]
-        )
+        plan, run = self._encoder
+        codes = np.empty((len(x), self.frame.nbits // 8 + TRAILING_BYTES), np.uint8)
+        for at in range(0, len(x), _CHUNK):
+            rows = x[at : at + _CHUNK]
+            run(
+                plan,
+                rows if rows.flags.c_contiguous else rows.copy(),
+                *self.estimator,
+                codes[at : at + _CHUNK],
+            )
+        return codes
+
+    @cached_property
+    def _encoder(self) -> tuple[Plan, Any]:
+        """With the compiled kernel, whose types never vary."""
+        centroids, frame = self.centroids, self.frame
+        shared = centroids.centre, self.origin, centroids.spokes, self.radii, self.is_l2
+        plan = Plan(codec.Encoder(centroids.nearest, frame.routes, frame.factors, *shared))
+        signature = typeof(plan), types.float32[:, ::1], types.float64, types.float64, types.uint8[:, ::1]
+        return plan, codec.encode.compile(signature)  # type: ignore[attr-defined]
 
     def check_codes(self, codes: Array) -> None:
         fields = trailer(codes)
@@ -126,7 +143,22 @@ class BinaryModel:
         return anchors * stretch[:, None] + residuals, np.zeros_like(bias)
 
     def decode(self, codes: Array) -> Array:
-        return self.expand(codes, self.directions(codes))[0] + self.origin
+        out = np.empty((len(codes), len(self.origin)), np.float32)
+        codec.decode(np.require(codes, requirements=["C", "W"]), *self.decoder, out)
+        return out
+
+    @cached_property
+    def decoder(self) -> tuple[Array, Array]:
+        """The `sums` and `anchors` of `codec.decode`, built on first use."""
+        frame, centroids = self.frame, self.centroids
+        columns = frame.columns.floats(frame.basis)[frame.storage_order]
+        columns = np.pad(columns, ((0, 0), (0, -len(self.origin) % codec.SPAN)))
+        columns = columns.reshape(frame.nbits // 4, 4, -1, 1, codec.SPAN).transpose(1, 2, 0, 3, 4)
+        sums = aligned_zeros((*columns.shape[1:3], 16, codec.SPAN), np.float32)
+        for bit, column in enumerate(columns):
+            sums += column * np.float32(2 * (np.arange(16)[:, None] >> bit & 1) - 1)
+        stretches = (self.radii > 1e-30) * (not self.is_l2) / np.maximum(self.radii, 1e-30)
+        return sums, np.column_stack([centroids.centre + centroids.spokes, stretches]).astype(np.float32)
 
     def score_offsets(self, codes: Array) -> Array:
         return self.expand(codes, self.directions(codes))[1]

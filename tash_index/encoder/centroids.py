@@ -32,7 +32,7 @@ class Centroids:
         self.centre, self.planes, self.basis, self.spherical = centre, planes, basis, spherical
         self.spokes = np.sum([plane.floats(basis) for plane in planes], axis=0)
         self.count, self.fine = len(self.spokes), fine
-        self._nearest = self.routes(None)
+        self.nearest = self.routes(None)
 
     @classmethod
     def rounded(
@@ -66,7 +66,7 @@ class Centroids:
 
     def assign(self, x: Array) -> Array:
         """The int32 number of each row's centroid, on the calling thread."""
-        return follow(self._nearest, x, 1).probes[:, 0]
+        return follow(self.nearest, x, 1).probes[:, 0]
 
     def assign_rows(self, x: Array, rows: Array) -> Array:
         return map_rows(lambda some: self.assign(x[some]), rows, _CHUNK)

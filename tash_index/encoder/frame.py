@@ -65,13 +65,13 @@ class Frame:
         )
 
     @cached_property
-    def _routes(self) -> Routes:
+    def routes(self) -> Routes:
         origin = np.zeros((self.basis or self.columns).digits.shape[1], np.float32)
         return make_routes(origin, self.basis, columns=self.columns.padded(LIST_LANES))
 
     def project(self, x: Array) -> Array:
         """Wᵀx for each row: float32 (n, width), zero past `nbits`."""
-        return follow(self._routes, x).weights
+        return follow(self.routes, x).weights
 
     def choose(self, targets: Array) -> tuple[Array, Array]:
         """The bits b and the gradients Wᵀ(u - Wb) for targets Wᵀu, each shaped as `targets`."""

@@ -1,12 +1,12 @@
 """Changing an index. Each change is prepared while searches go on, and then made whole or not at all."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import checks
+from .. import checks, progress
 from ..arrays import Array
 from ..collection import Collection, Encoded
 from ..keys import checked_keys
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..refinement import RefineReport
 
 _LEAST_ID = np.iinfo(np.int64).min
+_QUIET = nullcontext()
 
 
 class Changes(IndexState):
@@ -60,7 +61,8 @@ class Changes(IndexState):
     def _add(self, x: Any, ids: Array | None, keys: Any) -> None:
         x = checks.vectors(x, self.d)
         keys = None if keys is None else checked_keys(keys, len(x))
-        with self._writing() as collection:
+        with self._lock.writing, progress.shown() if self.verbose else _QUIET:  # `_writing`, but quicker
+            collection = self._collection
             ids = _ids_for(collection, len(x), ids)
             if len(x):
                 self._lock.commit(self._appending(collection.encode(x), ids, keys))
@@ -91,7 +93,8 @@ class Changes(IndexState):
 
     def remove_ids(self, ids: Any) -> int:
         """Remove the items with these ids, or those of a FAISS selector. Returns how many there were."""
-        with self._writing() as collection:
+        with self._lock.writing:
+            collection = self._collection
             rows = selected_rows(ids, collection.ids)
             if len(rows):
                 self._lock.commit(lambda: collection.remove(rows))

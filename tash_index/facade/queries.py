@@ -96,9 +96,13 @@ class Queries(IndexState):
 
     def reconstruct(self, key: int, x: Any = None) -> Array:
         """The vector with this id: from the rerank store if there is one, else from its code."""
-        return _deliver(
-            (self.reconstruct_batch([checks.integer(key, "the id", np.iinfo(np.int64).min)])[0],), x=x
-        )[0]
+        key = checks.integer(key, "the id", -1 << 63)
+        with self._lock.reading():
+            collection = self._collection
+            if (row := collection.ids.newest_row(key)) < 0:
+                raise UnknownIdError(f"id {key} is not in the index")
+            vector = collection.reconstruct_one(row)
+        return vector if x is None else _deliver((vector,), x=x)[0]
 
     def reconstruct_n(self, n0: int = 0, ni: int = -1, x: Any = None) -> Array:
         """The vectors with the `ni` ids from `n0` on; by default, as many as there are items."""

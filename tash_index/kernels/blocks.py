@@ -68,17 +68,26 @@ def append(lists: Lists, codes: Array, chosen: Array, first_row: int, positions:
     return fits
 
 
+@inline
+def copy_out(blocks: Array, position: int, code: Array, erase: bool) -> None:
+    stored, block, slot = blocks.shape[1] // BLOCK, blocks[position // BLOCK], position % BLOCK
+    for byte in range(stored):
+        offset = _offset(byte, slot, stored - SIDE_BYTES)
+        code[byte] = block[offset]
+        if erase:
+            block[offset] = 0
+
+
 @kernel
-def fetch(blocks: Array, positions: Array, codes: Array, erase: bool) -> None:
-    """Copy the code bytes, scale and bias at each position to `codes`, and zero them if asked."""
-    stored = blocks.shape[1] // BLOCK
+def fetch(blocks: Array, owners: Array, table: Array, positions: Array, codes: Array, erase: bool) -> None:
+    """Copy the standalone code at each position to `codes`, and remove it from its list if asked."""
     for i in range(len(positions)):
-        block, slot = blocks[positions[i] // BLOCK], positions[i] % BLOCK
-        for byte in range(stored):
-            offset = _offset(byte, slot, stored - SIDE_BYTES)
-            codes[i, byte] = block[offset]
-            if erase:
-                block[offset] = 0
+        copy_out(blocks, positions[i], codes[i], erase)
+        owner = owners[positions[i] // BLOCK]
+        if erase:
+            table[owner, LIVE] -= 1
+        for byte in range(4):
+            codes[i, codes.shape[1] - 4 + byte] = owner >> 8 * byte & 255
 
 
 @inline

@@ -41,10 +41,12 @@ class _PlanType(types.StructRef):
 
 
 class Plan(structref.StructRefProxy):
-    """`Plan(steps)` holds the steps in numba's own form. The caller keeps their arrays alive."""
+    """`Plan(steps)` holds the steps in numba's own form."""
 
-    def __new__(cls, steps: Steps) -> Any:
-        return _new_plan(steps)
+    def __new__(cls, steps: Any) -> Any:
+        plan: Any = _new_plan(steps)
+        plan.owner = steps  # numba's copy only borrows the arrays
+        return plan
 
 
 structref.define_proxy(Plan, _PlanType, ["steps"])

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from ..arrays import Array, Growable, aligned_zeros
-from ..encoder.binary_model import trailer
 from ..kernels import blocks as kernels
 from ..kernels.blocks import BLOCK, LIVE, ROOM, SIDE_BYTES, START, TRAILING_BYTES, USED, Lists
 from ..kernels.scan import Allowed
@@ -15,6 +14,7 @@ from ..storage import Stream, Tree, array_field
 
 _NO_BLOCKS = np.empty((0, 2), np.int32)
 _BLOCKS_PER_COPY = 4096
+_IF_MEMORY_ALLOWS = suppress(MemoryError)
 
 
 def _blocks_for(slots: Array) -> Array:
@@ -61,13 +61,13 @@ class BlockLists:
         return Lists(aligned_zeros((blocks + 1, block_bytes), np.uint8), rows, table)
 
     def append(self, codes: Array) -> None:
-        chosen, positions = trailer(codes)["list"].copy(), np.empty(len(codes), np.int32)
+        chosen, positions = codes[:, -4:].copy().view("<i4").ravel(), np.empty(len(codes), np.int32)
         while not kernels.append(self.lists, codes, chosen, self.count, positions):
             self._make_room(self.lists.table[:, USED] + np.bincount(chosen, minlength=len(self.lists.table)))
         self.count += len(codes)
         known, self._positions = self._positions, None  # rebuilt on demand if there is no memory to extend it
         if known is not None:
-            with suppress(MemoryError):
+            with _IF_MEMORY_ALLOWS:
                 known.append(positions)
                 self._positions = known
 
@@ -105,7 +105,7 @@ class BlockLists:
     def _filled_blocks(self) -> Array:
         return _runs(self.lists.table[:, START], _blocks_for(self.lists.table[:, USED]))
 
-    def positions(self, rows: Array) -> Array:
+    def positions(self, rows: Array | int) -> Array:
         """Where live rows are: the block times `BLOCK`, plus the slot. The map is built on first use."""
         known = self._positions
         if known is None:
@@ -116,11 +116,12 @@ class BlockLists:
 
     def codes(self, rows: Array, erase: bool = False) -> Array:
         positions, codes = self.positions(rows), np.empty((len(rows), self._code_size), np.uint8)
-        owners = trailer(codes)["list"] = self._owners[positions // BLOCK]
-        kernels.fetch(self.lists.blocks, positions, codes, erase)
-        if erase:
-            np.subtract.at(self.lists.table[:, LIVE], owners, 1)
+        kernels.fetch(self.lists.blocks, self._owners, self.lists.table, positions, codes, erase)
         return codes
+
+    def place(self, row: int) -> tuple[Array, Array, int]:
+        """The blocks, each block's list, and a live row's position."""
+        return self.lists.blocks, self._owners, int(self.positions(row))
 
     def restrict(self, rows: Array) -> Allowed:
         masks = np.zeros(len(self._owners), np.int32)

@@ -6,9 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..arrays import Array
-from ..encoder.binary_model import BinaryModel, scales
+from ..encoder.binary_model import BinaryModel
 from ..encoder.digits import follow
 from ..encoder.model_training import train_model
+from ..kernels import codec
 from ..kernels.blocks import TRAILING_BYTES, Lists
 from ..kernels.route import Routes
 from ..kernels.scan import Allowed, Model, scan
@@ -60,11 +61,17 @@ class InvertedStore:
     def decode(self, codes: Array) -> Array:
         return self._model.decode(codes)
 
+    def decode_row(self, row: int) -> Array:
+        """`decode(codes(row))` for one live row, in one call."""
+        out = np.empty(len(self._model.origin), np.float32)
+        codec.decode_at(*self._lists.place(row), *self._model.decoder, out)
+        return out
+
     def score_offsets(self, codes: Array) -> Array:
         return self._model.score_offsets(codes)
 
     def misfit(self, codes: Array) -> float:
-        return (float(scales(codes).sum()) / len(codes) / max(self._model.typical_scale, 1e-35)) ** 2
+        return (codec.mean_scale(codes.copy()) / max(self._model.typical_scale, 1e-35)) ** 2
 
     def append(self, codes: Array) -> None:
         self._lists.append(codes)
@@ -92,6 +99,13 @@ class InvertedStore:
             nprobe = math.ceil(share * self.nlist)
             least_rows = max(k, int(share * allowed.rows / 2))
         return self._search(queries, k, nprobe, visible, least_rows, ranked)
+
+    def rough_counts(
+        self, queries: Array, bound: float, most: int, effort: int, allowed: _Filter | None
+    ) -> Array:
+        """About how many rows in each query's lists score below `bound`, up to `most`."""
+        visible = self._lists.everything if allowed is None else allowed.allowed
+        return (self._search(queries, most, effort, visible, 0, False)[0] < bound).sum(axis=1)
 
     def _search(
         self, queries: Array, k: int, nprobe: int, visible: Allowed, least_rows: int, ranked: bool
