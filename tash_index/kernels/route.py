@@ -202,7 +202,7 @@ def _route_group(
 
 
 @kernel
-def route(x: Array, routes: Routes, nprobe: int, out: Routed) -> None:
+def route(x: Array, routes: Routes, nprobe: int | np.int64, out: Routed) -> None:
     """Fill in `out`; with an `nprobe` of 0, only its weights and lengths."""
     d, group, width = padded(x.shape[1]), min(len(x), _GROUP), len(routes.offsets)
     room = _Room(
