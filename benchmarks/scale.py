@@ -7,6 +7,7 @@ that arrive in batches.
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import re
 import signal
@@ -47,6 +48,7 @@ def _seconds(call: Callable[[], object], rounds: int = 1) -> float:
 
 
 def _memory(field: str) -> int:
+    ctypes.CDLL(None).malloc_trim(0)  # memory that is free but not yet returned
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
@@ -70,11 +72,14 @@ def _waits_for_ctrl_c() -> Iterator[list[float]]:
 
 def _measure(rows: int, nlist: int | str) -> dict[str, str]:
     warm_up()
-    index, queries, idle = TASHIndex(_D, nlist=nlist, rerank="sq8"), _vectors(_QUERIES, 1), _memory("VmRSS")
-    Path("/proc/self/clear_refs").write_text("5")  # forget the compiler's peak
+    index = TASHIndex(_D, nlist=nlist, rerank="sq8")
+    queries, sample = _vectors(_QUERIES, 1), _vectors(_TRAINING_ROWS, 2)
+    idle = _memory("VmRSS")
     with threads(1), tempfile.TemporaryDirectory() as folder:
         with _waits_for_ctrl_c() as heard:
-            train = _seconds(lambda: index.train(_vectors(_TRAINING_ROWS, 2), expected_rows=rows))
+            train = _seconds(lambda: index.train(sample, expected_rows=rows))
+            _memory("VmRSS")
+            Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
             add = sum(_seconds(lambda x=x: index.add(x)) for x in _batches(rows))  # type: ignore[misc]
             index.nprobe = _NPROBE
             search = _seconds(lambda: index.search(queries, _K), rounds=3)
@@ -92,7 +97,7 @@ def _measure(rows: int, nlist: int | str) -> dict[str, str]:
         "`read_index`, ns per vector": f"{1e9 * load / rows:.0f}",
         "File, bytes per vector": f"{index.nbytes / rows:.0f}",
         "Resident, bytes per vector": f"{resident / rows:.0f}",
-        "Peak while building, bytes per vector": f"{peak / rows:.0f}",
+        "Peak while adding, bytes per vector": f"{peak / rows:.0f}",
         "Longest wait for Ctrl-C, s": f"{np.diff(heard).max():.2f}",
     }
 
