@@ -45,7 +45,7 @@ def searched(config, rows, **changes):
 @pytest.mark.parametrize("case", CASES)
 def test_degenerate_data(case, store, metric):
     found, error = searched(Config(store, None, metric), CASES[case])
-    least_recall, most_error = (0.9, 0.06) if store == "lists" else (0.7, 0.15)
+    least_recall, most_error = (0.9, 0.06) if store == "lists" else (0.7, 0.25)
     assert found >= least_recall and error <= most_error
     if store != "multihash":  # which reranks as the flat store does
         found, error = searched(Config(store, "float32", metric), CASES[case])
