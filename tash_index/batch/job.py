@@ -15,6 +15,7 @@ from .. import checks, progress
 from ..arrays import Array
 from ..index import TASHIndex
 from ..storage import FORMAT_VERSION
+from ..storage.tree import tree_bytes
 from ..stores.protocol import Layout
 from ..tuning import TuneReport
 from . import planning
@@ -101,7 +102,7 @@ class _Job:
         )
         self._usual, self._notes = settings.layout(reader.d), list(reader.notes)
         self._sample: Array | None = None
-        self._unforeseen = 0  # bytes by which the last attempt exceeded its estimate
+        self._id_bytes = self._excess_per_bit = 0
         described = [FORMAT_VERSION, reader.stamps, reader.columns, asdict(settings), shard_rows]
         self._fingerprint = xxhash.xxh3_128_hexdigest(json.dumps(described, default=str).encode())
         self._affordable([settings.layout(reader.d, nbits=settings.nbits or 8 * (settings.nhash or 1))])
@@ -119,7 +120,7 @@ class _Job:
                 return self._report(self.folder.location, layout, model.nlist, size, resumed, None)
             with self.watch("writing"):
                 index = merge_indexes(shards, near=self.output)
-            if self._fits(layout, index.nbytes + planning.FILE_OVERHEAD):
+            if self._fits(layout, index):
                 may_improve = any(planning.is_finer(o, layout) and self._may_fit(o) for o in others)
                 tuning = self._tune(index, queries)
                 if tuning or not may_improve:
@@ -157,12 +158,15 @@ class _Job:
         return self._sample
 
     def _may_fit(self, layout: Layout) -> bool:
-        size = planning.estimated_bytes(layout, len(self.reader)) + self._unforeseen
+        unforeseen = self._id_bytes + self._excess_per_bit * layout.nbits
+        size = planning.estimated_bytes(layout, len(self.reader)) + unforeseen
         return self.settings.memory is None or size <= self.settings.memory
 
-    def _fits(self, layout: Layout, size: int) -> bool:
-        # What does not follow the layout, such as ids, will count against the next one too.
-        self._unforeseen = max(size - planning.estimated_bytes(layout, len(self.reader)), 0) * 3 // 4
+    def _fits(self, layout: Layout, index: TASHIndex) -> bool:
+        """Also learns by how much the estimates for other layouts will fall short."""
+        size, self._id_bytes = index.nbytes + planning.FILE_OVERHEAD, tree_bytes(index._collection.ids.tree())
+        excess = size - self._id_bytes - planning.estimated_bytes(layout, len(self.reader))
+        self._excess_per_bit = max(excess, 0) // layout.nbits
         return self.settings.memory is None or size <= self.settings.memory
 
     def _affordable(self, layouts: list[Layout]) -> list[Layout]:

@@ -60,7 +60,7 @@ def eval_(options: Namespace) -> Facts:
         notes.append(
             "the queries are items, each left out of its own results; --queries gives an independent test"
         )
-    if vectors is None and index.rerank != "float32":
+    if vectors is None and index.is_trained and index.rerank != "float32":
         notes.append(
             f"the true neighbours come from the {index.rerank} rerank store; --vectors makes them exact"
         )
