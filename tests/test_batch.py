@@ -129,9 +129,13 @@ def test_the_sample_covers_all_of_a_large_input():
 
 
 @pytest.mark.filterwarnings("ignore:the best recall")
-@pytest.mark.parametrize(("store", "budget", "rerank"), [("ivf", 220_000, "sq8"), ("ivf", 150_000, None), ("flat", 110_000, None)])
+@pytest.mark.parametrize(
+    ("store", "budget", "rerank"), [("ivf", 220_000, "sq8"), ("ivf", 150_000, None), ("flat", 110_000, None)]
+)
 def test_the_index_fits_its_budget_with_its_string_ids(parts, out, store, budget, rerank):
-    report = build_index(VectorReader(parts, id_column="name"), out, BuildSettings(store=store, memory=budget))
+    report = build_index(
+        VectorReader(parts, id_column="name"), out, BuildSettings(store=store, memory=budget)
+    )
     assert budget / 2 < out.stat().st_size <= budget and report.layout.rerank == rerank
 
 
