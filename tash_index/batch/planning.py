@@ -53,11 +53,12 @@ class BuildSettings:
     def layout(self, d: int, **choices: Any) -> Layout:
         """With `choices` for whichever of `nbits` and `rerank` are still open."""
         final = replace(self, **choices) if choices else self
-        nbits = default_nbits(d) if final.nbits is None else final.nbits
         nlist = ("auto" if self.nlist is None else self.nlist) if self.store == "ivf" else None
-        nhash = max(nbits // _KEY_BITS, 1) if self.store == "multihash" and self.nhash is None else self.nhash
+        nhash = self.nhash
+        if self.store == "multihash" and nhash is None:
+            nhash = max((final.nbits or default_nbits(d)) // _KEY_BITS, 1)
         rerank = None if final.rerank == "none" else final.rerank
-        return checked_layout(d, nbits, self.metric, nlist, nhash, rerank, self.seed)
+        return checked_layout(d, final.nbits, self.metric, nlist, nhash, rerank, self.seed)
 
 
 def _lists(layout: Layout, rows: int) -> int:
