@@ -13,7 +13,7 @@ def problem(request):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((80, 72), np.float32) + 1
     model = PairModel(x, request.param, rng)
-    weights = Weights(0.1 * rng.standard_normal(len(model.identity.theta)), 64)
+    weights = Weights(0.1 * rng.standard_normal(len(model.identity.theta)), 48)
     return x, model, rng.integers(80, size=(300, 2)), weights
 
 
@@ -23,7 +23,7 @@ def test_the_gradient_matches_finite_differences(problem):
     data = items.heads[edges.T].astype(float), items.rest_products(edges), rng.random(len(edges))
     theta, gradient = weights.theta, model.loss(weights, *data)[1]
     for direction in (*np.eye(3, len(theta)), unit_rows(rng.standard_normal(len(theta)))):
-        above, below = (model.loss(Weights(theta + h * direction, 64), *data)[0] for h in (0.01, -0.01))
+        above, below = (model.loss(Weights(theta + h * direction, 48), *data)[0] for h in (0.01, -0.01))
         assert gradient @ direction == pytest.approx((above - below) / 0.02, rel=0.01)
 
 

@@ -11,6 +11,7 @@ from .pool import POOL, GroupQuestions, random_pairs, unasked
 from .strategies import Candidates
 
 _MOST_COMPARED = 4000  # earlier pairs that a strategy sees
+_ROUGH_START = 500  # labels from which a new learner makes its first guess
 
 
 class View:
@@ -28,6 +29,7 @@ class View:
         self._ids = self._table.ids_of(self._table.live_rows())
         self._labelled, similar, _ = collection.supervision.labels()
         items, edges = self._items(self._labelled)
+        start = start or model.learn(items, edges[:_ROUGH_START], similar[:_ROUGH_START], model.identity)
         self.weights = model.learn(items, edges, similar, start)
         points = model.embed(items, self.weights)
         self._groups, self._compared = (

@@ -16,8 +16,8 @@ _FIRST_SLIPS, _FIRST_CHECKS = 0.02, 20  # the share of wrong answers presumed, a
 _MOST_SLIPS = 0.2
 _SHARPNESS = 10.0  # the log odds per unit of cosine to a group's centre
 _OUTSIDE = 0.3  # the cosine at which a group of all items would be as likely as no group
-_IMPLIED_PER_MEMBER = 15
-_AMPLE_IMPLIED = 40_000  # past this many pairs, 4 per member are enough
+_IMPLIED_PER_MEMBER = 10
+_AMPLE_IMPLIED = 20_000  # past this many pairs, 4 per member are enough
 _TIE_BREAK = 0.3  # among equal votes, nearer items join first
 
 

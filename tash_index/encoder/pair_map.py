@@ -16,7 +16,7 @@ from ..parallel import map_rows
 from ..storage import Tree, array_field
 from .pair_groups import Groups, unit_rows
 
-_AXES = 64
+_AXES = 48  # more overfit, but up to `_SPARE_AXES` more are used if that leaves no rest
 _SPARE_AXES, _POWER_STEPS = 16, 3
 _SLOPE, _FIRST_BIAS = 3.0, -1.2  # the slope is fixed: learning it overfits
 _SLIPS = 0.02  # ε, which bounds the pull of a wrong answer
@@ -198,4 +198,5 @@ def _leading_axes(z: Array, rng: np.random.Generator) -> Array:
     for _ in range(_POWER_STEPS):
         span = np.linalg.qr(z.T @ (z @ span)).Q
     inside = z @ span
-    return span @ np.ascontiguousarray(np.linalg.eigh(inside.T @ inside).eigenvectors[:, ::-1][:, :_AXES])
+    axes = span @ np.ascontiguousarray(np.linalg.eigh(inside.T @ inside).eigenvectors[:, ::-1])
+    return axes if axes.shape[1] == len(axes) else axes[:, :_AXES].copy()
