@@ -23,6 +23,7 @@ CASES = {
     "scale 1e9": X * 1e9,
     "the largest values": X * (0.99 * checks.MAX_MAGNITUDE / np.abs(X).max()),
     "a large offset": X + 1e4,
+    "outliers": X * np.where(ROW % 140 == 139, 1e6, 1),
     "columns in different units": X * np.logspace(-3, 3, D),
 }
 

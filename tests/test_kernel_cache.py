@@ -53,7 +53,6 @@ EVERY_CALL = """
 """
 
 
-@pytest.mark.xfail(reason="frame training passes route a strided array")
 def test_import_compiles_nothing_and_nothing_compiles_after_warm_up():
     run_python(EVERY_CALL)
     script = """

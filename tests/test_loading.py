@@ -13,11 +13,11 @@ import faiss
 import numpy as np
 import pyarrow as pa
 import pytest
-from frozen.make import example
+from frozen.make import EXAMPLES, example
 from plain_reader import contents_of, sealed
 from support import BASE, QUERIES, STORES, Config, file_bytes, large_index
 
-from tash_index import TASH, BadFileError, deserialize_index, read_index
+from tash_index import TASH, BadFileError, SearchParameters, deserialize_index, read_index
 from tash_index.storage import read_tree, write_tree
 from tash_index.storage.format import SECTION
 
@@ -81,7 +81,7 @@ def test_foreign_and_newer_files():
 
 # Forgeries: the checksum holds, so only validation stands between them and the kernels.
 
-FUZZ_ROUNDS = int(os.environ.get("TASH_FUZZ_ROUNDS", 120))
+FUZZ_ROUNDS = int(os.environ.get("TASH_FUZZ_ROUNDS", 80))
 ODD_VALUES = [
     -1,
     0,
@@ -146,15 +146,17 @@ def survives(data):
             index = deserialize_index(data)
         except BadFileError:
             return False
-        if index.d != QUERIES.shape[1]:
-            return True
+        queries = np.resize(QUERIES, (len(QUERIES), index.d))
         calls = [
-            lambda: index.search_and_reconstruct(QUERIES[:3], 5),
-            lambda: index.search(QUERIES[:1], 500, filter=index.ids[::2]),
+            lambda: index.search(queries[:1], 5, params=SearchParameters(nprobe=3)),
+            lambda: index.search(queries, 5, params=SearchParameters(nprobe=3)),
+            lambda: [index.reconstruct(id) for id in index.ids[:3]],
+            lambda: index.search_and_reconstruct(queries[:3], 5),
+            lambda: index.search(queries[:1], 500, filter=index.ids[::2]),
             lambda: index.keys_of(index.ids),
-            lambda: index.add(QUERIES),
+            lambda: index.add(queries),
             lambda: index.remove_ids(index.ids[::2]),
-            lambda: index.range_search(QUERIES[:1], 1),
+            lambda: index.range_search(queries[:1], 1),
             lambda: file_bytes(index),
         ]
         for call in calls:
@@ -163,7 +165,7 @@ def survives(data):
     return True
 
 
-@pytest.mark.parametrize("store", [*STORES, "untrained"])
+@pytest.mark.parametrize("store", EXAMPLES)
 def test_fuzzed_fields(store):
     data, rng, loaded = file_bytes(example(store)), np.random.default_rng(0), 0
 
