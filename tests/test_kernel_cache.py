@@ -47,7 +47,7 @@ EVERY_CALL = """
         index.to_arrow(), index.to_faiss(), index.remove_ids(index.ids[99:999]), index.remove_ids([1])
         if index.rerank:
             index.retrain(), index.tune(0.9, 2), ActiveLearner(index).run(lambda pairs: pairs[:, 0] % 2, 9)
-    example("lists-basis").search(np.ones((20, 160)), 3)
+    example("lists-basis").search(np.ones((20, 256)), 3)
     build(BASE), TASH(16).fit(BASE).transform(QUERIES), TASH.paper(8, rounds=1).fit(BASE).encode(QUERIES)
     assert signatures() == warm, signatures() - warm
 """

@@ -24,13 +24,13 @@ REFINED = ("lists", "flat")
 
 def widened(name, x):
     """In many dimensions, these rows get a low-rank basis."""
-    return x @ np.random.default_rng(0).standard_normal((x.shape[1], 160)) if name == "lists-basis" else x
+    return x @ np.random.default_rng(0).standard_normal((x.shape[1], 256)) if name == "lists-basis" else x
 
 
 def example(name):
     """A small index with removed rows, keys and search settings; for some, labels and a learned map too."""
-    config, x = EXAMPLES[name], widened(name, clustered(800))
-    index = config.untrained(x.shape[1], 48, **{"nlist": 32} if name == "lists-basis" else {})
+    config, x = EXAMPLES[name], widened(name, clustered(1300))
+    index = config.untrained(x.shape[1], 48, **{"nlist": 128} if name == "lists-basis" else {})
     if name != "untrained":
         index.train(x)
     index.add(x[:100], keys=[f"clé {row}" for row in range(100)])
@@ -41,7 +41,7 @@ def example(name):
     first = {"lists": 2**40, "flat": -70}.get(name, 100)
     index.add_with_ids(x[100:150], first + np.arange(50))
     index.remove_ids([3, 50, first + 7])
-    index.nprobe, index.k_factor, index.nflip = 32, 15, 4
+    index.nprobe, index.k_factor, index.nflip = 128, 15, 4
     return index
 
 
