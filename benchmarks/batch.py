@@ -2,7 +2,7 @@
 
 `python -m benchmarks.batch [--rows 1000000 10000000] [--folder DIR]`. Linux only. The vectors are SIFT's,
 each blended with a random other one, so that any number of distinct rows can be made. They are written
-with pyarrow's defaults; 10 million take about 6 GB, and the build 5 GB more.
+with pyarrow's defaults; 10 million take about 5 GB, and the build 5 GB more.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from tash_index.index import read_index
 from .datasets import add_data_option, locate
 from .timing import hardware, markdown_table
 
-_FILE_ROWS, _QUERIES, _K = 250_000, 200, 10
+_FILE_ROWS, _QUERIES, _K = 250_000, 500, 10
 _POLL_SECONDS = 0.01
 
 
@@ -69,15 +69,17 @@ def run_build(inputs: list[Path], output: Path) -> tuple[dict[str, Any], float, 
         return json.loads(process.communicate()[0]), seconds, peak
 
 
-def fresh_recall(inputs: list[Path], output: Path, queries: Array) -> float:
+def fresh_recalls(inputs: list[Path], output: Path, queries: Array) -> Array:
+    """For each half of the queries."""
     truth = exact_neighbours(queries, (batch.vectors for batch in VectorReader(inputs)), _K, "l2")
-    return float(truth.recalls(read_index(output, mmap=True).search(queries, _K)[1], _K).mean())
+    found = read_index(output, mmap=True).search(queries, _K)[1]
+    return truth.recalls(found, _K).reshape(2, -1).mean(axis=1)
 
 
 def measure(folder: Path, source: Array, queries: Array, rows: int) -> dict[str, str]:
     inputs, output = parts(folder, source, rows), folder / "index.arrow"
     facts, seconds, peak = run_build(inputs, output)
-    recall, spent = fresh_recall(inputs, output, queries), facts["seconds"]
+    (alike, unlike), spent = fresh_recalls(inputs, output, queries), facts["seconds"]
     output.unlink()
     return {
         "rows": f"{rows:,}",
@@ -89,7 +91,8 @@ def measure(folder: Path, source: Array, queries: Array, rows: int) -> dict[str,
         },
         "peak private MiB": f"{peak / 2**20:,.0f}",
         "index MiB": f"{facts['file_bytes'] / 2**20:,.0f}",
-        "recall on fresh queries": f"{recall:.3f}",
+        "recall, like queries": f"{alike:.3f}",
+        "recall, unlike queries": f"{unlike:.3f}",
     }
 
 
@@ -100,7 +103,9 @@ def main() -> None:
     add_data_option(parser)
     options = parser.parse_args()
     with h5py.File(locate("sift", options.data)) as file:
-        source, queries = file["train"][:], blended(file["test"][:], _QUERIES, 0)
+        source = file["train"][:]
+        # Blends of the same vectors are like the rows. SIFT's own queries lack such close relatives.
+        queries = np.vstack([blended(source, _QUERIES, 1 << 32), file["test"][:_QUERIES]])
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.folder or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)

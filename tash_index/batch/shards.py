@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..collection import Encoded
+from ..parallel import thread_count
 from ..storage import BadFileError
 from .locations import Location
 from .reader import VectorReader
@@ -122,15 +123,18 @@ def encode_shards(
     batches = reader.batches(shards[0].start, shards[-1].stop, [shard.start for shard in shards])
     for number, start, stop in shards:
         index.reset()
-        collection, parts, ids, keys = index._collection, [], [], []
+        collection, waiting, parts, ids, keys = index._collection, [], [], [], []
         while start < stop:
             with watch("reading"):
                 batch = next(batches)
-            with watch("encoding"):
-                parts.append(collection.encode(batch.vectors))
+            waiting.append(batch.vectors)
             ids.append(batch.ids)
             keys.append(batch.keys)
             start += len(batch.ids)
+            if start == stop or len(waiting) >= thread_count():  # enough work for every thread
+                with watch("encoding"):
+                    parts.append(collection.encode(np.concatenate(waiting) if waiting[1:] else waiting[0]))
+                waiting.clear()
             if on_rows:
                 on_rows(len(batch.ids))
         with watch("encoding"):

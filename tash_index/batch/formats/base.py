@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...arrays import Array
 from ..locations import Location
 
-_BATCH_VALUES = 1 << 21
+_BATCH_VALUES = 1 << 19  # decodes fastest, since it stays in cache
 
 Rows = tuple[Array, Any]  # numbers of shape (n, d), and an Arrow array of their ids or None
 
