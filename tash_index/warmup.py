@@ -16,6 +16,7 @@ def warm_up() -> None:
     indexes = [
         TASHIndex(_D, _NBITS, nlist=2, rerank="sq8"),
         TASHIndex(_D, _NBITS, nlist=2, metric="cosine"),
+        TASHIndex(_D, _NBITS, nlist=2, metric="ip"),
         TASHIndex(_D, _NBITS, metric="ip"),
         TASHIndex(_D, _NBITS, nhash=2),
     ]

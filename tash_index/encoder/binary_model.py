@@ -24,10 +24,11 @@ from ..kernels.code_fields import Estimator, assemble_codes, split_residuals
 from ..kernels.pipeline import Plan
 from ..kernels.route import LIST_LANES
 from ..kernels.scan import Model
-from ..storage import Tree, array_field
+from ..storage import Tree
 from .centroids import Centroids, squared_lengths
 from .digits import Digits, make_routes
 from .frame import Frame
+from .shells import Shells
 
 TRAILER = np.dtype([("scale", "<u2"), ("bias", "<i2"), ("list", "<i4")])
 
@@ -61,22 +62,23 @@ class BinaryModel:
         centroids: Centroids,
         frame: Frame,
         noise: float,
-        promises: Array | None,
+        shells: Shells | None,
         typical_gap: float,
     ) -> None:
-        """`noise` is a code's error variance along a unit residual. Where lengths vary under "ip",
-        `promises` says by how much each list may beat its centroid on a unit query."""
+        """`noise` is a code's error variance along a unit residual. Only "ip" has `shells`."""
         self.is_l2, self.centroids, self.frame = metric == "l2", centroids, frame
-        self.noise, self.promises = noise, promises
+        self.noise, self.shells = noise, shells
         self.estimator, self.typical_scale = Estimator(-1.0, 1.0), 0.0
         self.origin = centroids.centre if self.is_l2 else np.zeros_like(centroids.centre)
         self.radii = np.sqrt(squared_lengths(self.anchors(slice(None))))
         factor = -2.0 if self.is_l2 else -1.0
         columns = frame.stored_columns(factor)
-        if promises is None:
+        if shells is None:
             self.routes = centroids.routes(columns)._replace(typical_gap=typical_gap)
         else:
-            routes = make_routes(self.origin, centroids.basis, centroids.planes, columns, -2 * promises)
+            routes = make_routes(
+                self.origin, centroids.basis, centroids.planes, columns, -2 * shells.promises
+            )
             self.routes = routes._replace(shift=centroids.centre, by_length=True)
         share = _FINE_TABLE_NOISE if centroids.fine else _TABLE_NOISE
         step = -factor * share * float(np.sqrt(12 * noise / (frame.nbits / 4)))
@@ -115,8 +117,9 @@ class BinaryModel:
     def _encoder(self) -> tuple[Plan, Any]:
         """With the compiled kernel, whose types never vary."""
         centroids, frame = self.centroids, self.frame
+        sorter, least_length = self.shells[:2] if self.shells else (centroids, 0.0)
         shared = centroids.centre, self.origin, centroids.spokes, self.radii, self.is_l2
-        plan = Plan(codec.Encoder(centroids.nearest, frame.routes, frame.factors, *shared))
+        plan = Plan(codec.Encoder(sorter.nearest, least_length, frame.routes, frame.factors, *shared))
         signature = typeof(plan), types.float32[:, ::1], types.float64, types.float64, types.uint8[:, ::1]
         return plan, codec.encode.compile(signature)  # type: ignore[attr-defined]
 
@@ -164,23 +167,17 @@ class BinaryModel:
         return self.expand(codes, self.directions(codes))[1]
 
     def tree(self) -> Tree:
-        centroids, frame = self.centroids, self.frame
-        tree = {
-            "centre": centroids.centre,
+        frame = self.frame
+        return self.centroids.tree() | {
             "basis": {} if frame.basis is None else frame.basis._asdict(),
-            "spokes": dict(
-                zip(("coarse", "fine"), (plane._asdict() for plane in centroids.planes), strict=False)
-            ),
             "columns": frame.columns._asdict(),
-            "spherical": centroids.spherical,
-            "fine": centroids.fine,
+            "shells": self.shells.tree() if self.shells else {},
             "typical_gap": self.routes.typical_gap,
             "ridge": frame.ridge,
             "noise": self.noise,
             "estimator": list(self.estimator),
             "typical_scale": self.typical_scale,
         }
-        return tree if self.promises is None else tree | {"promises": self.promises}
 
     @classmethod
     def restore(cls, tree: Tree, metric: str, d: int, nbits: int) -> Self:
@@ -188,26 +185,16 @@ class BinaryModel:
         rank = d if basis is None else checks.integer(len(basis.gains), "the basis's rank", LIST_LANES, d)
         if basis is not None and rank % LIST_LANES:
             raise ValueError(f"the basis's rank is not a multiple of {LIST_LANES}")
-        coarse = Digits.restore(tree["spokes"]["coarse"], None, rank)
-        count = checks.integer(len(coarse.gains), "nlist", 1, checks.MAX_NLIST)
-        fine = [Digits.restore(tree["spokes"]["fine"], count, rank)] if "fine" in tree["spokes"] else []
-        spherical = bool(tree["spherical"])
+        centroids = Centroids.restore(tree, d, basis)
+        ridge = checks.real(tree["ridge"], "ridge", 1e-12, 1e6)
         model = cls(
             metric,
-            Centroids(
-                array_field(tree, "centre", np.float32, d),
-                (coarse, *fine),
-                basis,
-                spherical,
-                bool(tree["fine"]),
-            ),
-            Frame(
-                Digits.restore(tree["columns"], nbits, rank),
-                basis,
-                checks.real(tree["ridge"], "ridge", 1e-12, 1e6),
-            ),
+            centroids,
+            Frame(Digits.restore(tree["columns"], nbits, rank), basis, ridge),
             checks.real(tree["noise"], "noise", 0, 1e6),
-            array_field(tree, "promises", np.float32, count) if metric != "l2" and not spherical else None,
+            None
+            if metric == "l2" or centroids.spherical
+            else Shells.restore(tree["shells"], d, centroids.count),
             checks.real(tree["typical_gap"], "typical_gap", 0, 1),
         )
         model.estimator = Estimator(*(checks.real(value, "estimator", -1, 1) for value in tree["estimator"]))

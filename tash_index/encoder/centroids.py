@@ -4,10 +4,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .. import progress
+from .. import checks, progress
 from ..arrays import Array, sample_rows, typical_rows
 from ..kernels.route import Routes, add_by_list
 from ..parallel import map_rows
+from ..storage import Tree, array_field
 from .digits import Digits, follow, make_routes
 
 # Lloyd rounds as rows per centroid: early rounds only need to find the rough layout.
@@ -64,6 +65,19 @@ class Centroids:
         routes = make_routes(self.centre, self.basis, self.planes, columns, offsets, sharpness)
         return routes._replace(spherical=self.spherical, fine=self.fine)
 
+    def tree(self) -> Tree:
+        planes = dict(zip(("coarse", "fine"), (plane._asdict() for plane in self.planes), strict=False))
+        return {"centre": self.centre, "spokes": planes, "spherical": self.spherical, "fine": self.fine}
+
+    @classmethod
+    def restore(cls, tree: Tree, d: int, basis: Digits | None, count: int | None = None) -> Self:
+        rank, spokes = d if basis is None else len(basis.gains), tree["spokes"]
+        coarse = Digits.restore(spokes["coarse"], count, rank)
+        count = checks.integer(len(coarse.gains), "nlist", 1, checks.MAX_NLIST)
+        planes = (coarse, Digits.restore(spokes["fine"], count, rank)) if "fine" in spokes else (coarse,)
+        centre = array_field(tree, "centre", np.float32, d)
+        return cls(centre, planes, basis, bool(tree["spherical"]), bool(tree["fine"]))
+
     def assign(self, x: Array) -> Array:
         """The int32 number of each row's centroid, on the calling thread."""
         return follow(self.nearest, x, 1).probes[:, 0]
@@ -80,6 +94,11 @@ class Clustering(NamedTuple):
     rows: Array  # the last round's sample
     lists: Array  # and the cluster that each of its rows helped to place
     squared_residual: float  # a typical one
+
+
+def rows_wanted(count: int) -> int:
+    """The most rows that `kmeans` looks at in one round."""
+    return max(_LEAST_SAMPLE, max(_SCHEDULE) * count)
 
 
 def kmeans(x: Array, usable: Array, count: int, spherical: bool, rng: np.random.Generator) -> Clustering:

@@ -14,12 +14,11 @@ from .centroids import Centroids, Clustering, kmeans, squared_lengths
 from .digits import Digits, follow
 from .frame import Frame
 from .frame_training import rows_wanted, train_frame
+from .shells import cluster_in_shells
 
 _ESTIMATORS = [Estimator(*pair) for pair in itertools.product((-1.0, -0.5, 0.0, 0.5), (1.0, 0.75, 0.5))]
 _JUDGING_ROWS, _JUDGING_ROWS_PER_LIST, _JUDGING_NEIGHBOURS = 4000, 300, 5
-_OPTIMISMS = (0.0, 0.025, 0.05, 0.075, 0.1, 0.14, 0.2, 0.3, 0.45, 0.7, 1.0)
 _LISTS_TO_ADAPT = 128
-_TRIAL_QUERIES, _TRIAL_ROWS = 300, 100_000
 
 
 def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int, reranked: bool) -> BinaryModel:
@@ -28,7 +27,10 @@ def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int, rerank
     usable = np.delete(np.arange(len(x)), held_out_rows(len(x)) if len(x) >= 2 * nlist else [])
     with serial_blas():
         spherical = metric == "cosine" or (metric == "ip" and _on_a_sphere(sample_rows(x, 2048, rng)))
-        clustering = kmeans(x, usable, min(nlist, len(x)), spherical, rng)
+        if metric == "l2" or spherical:
+            clustering, shells = kmeans(x, usable, min(nlist, len(x)), spherical, rng), None
+        else:
+            clustering, shells = cluster_in_shells(x, usable, min(nlist, len(x)), rng)
         centroids, rows, lists, squared_residual = clustering
         axes = choose_axes(x, clustering, nbits, reranked, rng)
         basis, spokes = (
@@ -38,18 +40,15 @@ def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int, rerank
             centroids.centre, spokes, squared_residual, basis, spherical, not reranked
         )
 
-        chosen = sample_rows(np.arange(len(rows)), max(rows_wanted(nbits), 16 * nlist), rng)
+        chosen = sample_rows(np.arange(len(rows)), rows_wanted(nbits), rng)
         residuals = centroids.residuals(x[rows[chosen]], lists[chosen])
         lengths = np.sqrt(squared_lengths(residuals))
         # A list's only member leaves nothing but the centroid's rounding.
         telling = (lengths > 0) & (np.bincount(lists)[lists[chosen]] > 1)
         frame, noise = train_frame(residuals[telling] / lengths[telling, None], axes, nbits, rng)
 
-        if metric == "l2" or spherical:
-            promises, gap = None, _typical_gap(centroids, x[held_out_rows(len(x))])
-        else:
-            promises, gap = _promises(x, clustering, lists[chosen], lengths, rng), 0.0
-        model = BinaryModel(metric, centroids, Frame(frame.columns, basis, frame.ridge), noise, promises, gap)
+        gap = 0.0 if shells else _typical_gap(centroids, x[held_out_rows(len(x))])
+        model = BinaryModel(metric, centroids, Frame(frame.columns, basis, frame.ridge), noise, shells, gap)
         model.estimator = _best_estimator(model, x, clustering, rng)
         model.typical_scale = float(scales(model.encode(x[sample_rows(rows, 256, rng)])).mean())
     return model
@@ -70,37 +69,6 @@ def _typical_gap(centroids: Centroids, queries: Array) -> float:
     trials = np.quantile(gaps, np.linspace(0.02, 0.98, 49))
     efforts = np.clip(trials[:, None] / gaps, LEAST_EFFORT, MOST_EFFORT).mean(axis=1)
     return float(trials[np.abs(efforts - 1).argmin()])
-
-
-def _promises(
-    x: Array, clustering: Clustering, owners: Array, lengths: Array, rng: np.random.Generator
-) -> Array:
-    """A wide list may hold a better match than its centroid suggests: a share of its residuals' length.
-
-    The share is the one that reaches sample queries' best matches after the fewest rows.
-    """
-    centroids, rows, lists, _ = clustering
-    squares = np.bincount(owners, np.square(lengths, dtype=np.float64), centroids.count)
-    spreads = np.sqrt(squares / np.maximum(np.bincount(owners, minlength=centroids.count), 1)).astype(
-        np.float32
-    )
-    sizes = np.bincount(lists, minlength=centroids.count)
-    queries = x[sample_rows(np.arange(len(x)), _TRIAL_QUERIES, rng)]
-    chosen = sample_rows(np.arange(len(rows)), _TRIAL_ROWS, rng)
-    matches = np.hstack(
-        map_chunks(lambda at: queries @ (x[rows[chosen[at]]] - centroids.centre).T, len(chosen), 8192)
-    )
-    depth = min(_JUDGING_NEIGHBOURS + 1, len(chosen))
-    wanted = lists[chosen[np.argpartition(matches, -depth, axis=1)[:, -depth:]]]
-    products, reaches = queries @ centroids.spokes.T, np.sqrt(squared_lengths(queries))[:, None] * spreads
-
-    def rows_scanned(optimism: float) -> float:
-        order = np.argsort(-products - optimism * reaches, axis=1)
-        scanned = np.empty(order.shape)
-        np.put_along_axis(scanned, order, sizes[order].cumsum(axis=1), axis=1)
-        return float(np.sqrt(np.take_along_axis(scanned, wanted, axis=1)).mean())
-
-    return np.float32(min(_OPTIMISMS, key=rows_scanned)) * spreads
 
 
 def _best_estimator(

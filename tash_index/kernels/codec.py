@@ -11,6 +11,7 @@ from .blocks import BIAS_UNIT, BLOCK, SCALE_SHIFT, TRAILING_BYTES, copy_out
 from .code_fields import Estimator, assemble_codes, split_residuals
 from .compiler import inline, kernel, subroutine
 from .matmul import PANEL
+from .norms import log_polar
 from .route import Routed, Routes, route
 from .scratch import scratch
 from .vector import load, reinterpret, splat, store
@@ -19,7 +20,8 @@ SPAN = 2 * PANEL  # dimensions decoded at once
 
 
 class Encoder(NamedTuple):
-    nearest: Routes  # finds a row's list
+    nearest: Routes  # finds a row's list, from its log-polar form if `least_length` is not 0
+    least_length: float
     columns: Routes  # multiplies by W
     factors: Factors
     centre: Array
@@ -41,7 +43,10 @@ def encode(plan: Any, x: Array, power: float, error_share: float, codes: Array) 
     projected = Routed(counts, probes, products, scratch((2 * count, width), np.float32), lengths, gaps)
     parts, facts = scratch((2 * count, d), np.float32), scratch((count, 2), np.float32)
     work = scratch((3, count, width), np.float32)
-    route(x, model.nearest, np.int64(1), found)
+    polar = scratch((count * (model.least_length > 0), len(model.nearest.origin)), np.float32)
+    if len(polar):
+        log_polar(x, model.least_length, polar)
+    route(polar if len(polar) else x, model.nearest, np.int64(1), found)
     for i in range(count):
         lists[i] = found.probes[i, 0]
     split_residuals(x, model.centre, model.origin, model.spokes, lists, parts, facts)

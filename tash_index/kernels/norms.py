@@ -35,3 +35,16 @@ def normalise(x: Array, units: Array, lengths: Array) -> None:
         lengths[i], divisor = length, length if length > 0 else np.float32(1)
         for j in range(len(row)):
             unit[j] = row[j] / divisor
+
+
+@kernel
+def log_polar(x: Array, least_length: float, out: Array) -> None:
+    """Each row's direction, then the logarithm of its length spread evenly over the remaining columns."""
+    d = x.shape[1]
+    for i in range(len(x)):
+        length = max(np.sqrt(dot(x[i], x[i])), least_length)
+        shrink, height = np.float32(1 / length), np.float32(np.log(length) / np.sqrt(out.shape[1] - d))
+        for j in range(d):
+            out[i, j] = x[i, j] * shrink
+        for j in range(d, out.shape[1]):
+            out[i, j] = height

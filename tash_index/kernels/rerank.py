@@ -12,7 +12,7 @@ from ..arrays import Array
 from .compiler import inline, kernel, subroutine
 from .route import ROUNDER, padded
 from .scratch import scratch
-from .select import LANES, SLACK, cut, report, sort
+from .select import LANES, SLACK, report_best
 from .vector import (
     CACHE_LINE,
     Vec,
@@ -75,17 +75,19 @@ def _sum(row: Array, d: int, value_bytes: int, query: _Query, squares: bool) -> 
     low, step = splat(np.float32(0), LANES), np.float32(1)
     if value_bytes < 4:
         low, step = low + _field(row, d * value_bytes), _field(row, d * value_bytes + 4)
-    even, odd, whole = splat(np.float32(0), LANES), splat(np.float32(0), LANES), d - d % LANES
+    first = second = third = fourth = splat(np.float32(0), LANES)  # in turn, so that none waits for the last
+    whole = d - d % LANES
     for j in range(0, whole, LANES):
         z = multiply_add(low - load(query.shift, j, LANES), _floats(row, j, value_bytes), step)
-        even, odd = odd, multiply_add(even, z, z if squares else load(query.weights, j, LANES))
+        latest = multiply_add(first, z, z if squares else load(query.weights, j, LANES))
+        first, second, third, fourth = second, third, fourth, latest
     if whole < d:
         for byte in range((d - whole) * value_bytes):
             query.last_bytes[byte] = row[whole * value_bytes + byte]
         values = _floats(query.last_bytes, np.int64(0), value_bytes)
         z = where((1 << d - whole) - 1, multiply_add(low - load(query.shift, whole, LANES), values, step), 0)
-        even = multiply_add(even, z, z if squares else load(query.weights, whole, LANES))
-    return sum_lanes(even + odd)
+        first = multiply_add(first, z, z if squares else load(query.weights, whole, LANES))
+    return sum_lanes((first + second) + (third + fourth))
 
 
 @inline
@@ -148,9 +150,7 @@ def _rerank(
         _score_rows(vectors, mine, upcoming, query, np.float64(lengths[i]) if len(lengths) else 0.0, values)
         for j in range(count):
             labels[j] = mine[j]
-        found = cut(values, labels, count, rows.shape[1])[0]
-        sort(values, labels, found)
-        report(values, labels, found, scores[i], rows[i])
+        report_best(values, labels, count, scores[i], rows[i])
 
 
 @kernel

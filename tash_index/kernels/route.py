@@ -13,7 +13,7 @@ from .compiler import inline, kernel, subroutine
 from .matmul import PANEL, TILE, accumulate
 from .norms import dot
 from .scratch import scratch
-from .select import INFINITY, LANES, SLACK, smallest
+from .select import INFINITY, LANES, SLACK, label_room, smallest
 from .vector import (
     convert,
     greatest_lane,
@@ -214,7 +214,7 @@ def route(x: Array, routes: Routes, nprobe: int | np.int64, out: Routed) -> None
         scratch((2 * group, len(routes.basis.starts)), np.int32),
         scratch((2 * group, len(routes.matrix.starts)), np.int32),
         scratch(width + SLACK, np.float32),
-        scratch(width, np.int64),
+        scratch(label_room(width), np.int64),
         scratch(3 * out.probes.shape[1] + 2 * SLACK, np.float32),
     )
     store(room.centred, d - LANES, splat(np.float32(0), LANES))

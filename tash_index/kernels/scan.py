@@ -16,7 +16,7 @@ from .compiler import inline, kernel, subroutine
 from .estimates import BASE, BLOCK_NUMBER, CURVE, MASK, PROBE, TILT, estimate_blocks, estimate_exactly
 from .route import Routed
 from .scratch import scratch
-from .select import LARGEST, SLACK, cut, cutoff, report, smallest, sort
+from .select import LARGEST, SLACK, cut, cutoff, label_room, report, report_best, smallest
 from .tables import MOST_LEVELS, Tables, build_tables
 from .vector import CACHE_LINE, at_most, load, lowest_bit, prefetch
 
@@ -246,9 +246,9 @@ def _finish(
             if ranked:
                 values[j] = estimate_exactly(lists.blocks[block], slot, weights[query], terms, probe, lanes)
         if ranked:
-            found = cut(values, labels, found, rows.shape[1])[0]
-            sort(values, labels, found)
-        report(values, labels, found, scores[query], rows[query])
+            report_best(values, labels, found, scores[query], rows[query])
+        else:
+            report(values, labels, found, scores[query], rows[query])
 
 
 @kernel
@@ -289,7 +289,7 @@ def scan(
     terms, exact = scratch((count * nprobe, 3), np.float32), scratch(table_bytes, np.float32)
     values = scratch(max(most_blocks * BLOCK, nprobe) + SLACK, np.float32)
     visits = scratch((max(most_blocks, len(lists.blocks) * shared) + _MOST_AHEAD, 3), np.int32)
-    labels, minima = scratch(len(values), np.int64), scratch(3 * size + 2 * SLACK, np.float32)
+    labels, minima = scratch(label_room(len(values)), np.int64), scratch(3 * size + 2 * SLACK, np.float32)
     ends, pairs = scratch((nlist + 1) * shared, np.int32), scratch((all_probes * shared, 2), np.int64)
 
     _start_queries(

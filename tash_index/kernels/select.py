@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array
 from .compiler import inline, subroutine
 from .vector import (
+    Vec,
     at_most,
     count_bits,
     greatest_lane,
@@ -16,8 +17,10 @@ from .vector import (
     lowest_bit,
     maximum,
     minimum,
+    reinterpret,
     splat,
     store,
+    sum_lanes,
     where,
 )
 
@@ -29,22 +32,23 @@ LARGEST = np.finfo(np.float32).max
 
 
 @inline
-def _cutoff_by_rank(values: Array, count: int, k: int) -> tuple[np.float32, int]:
-    """For up to `_FEW` values, comparing all pairs is quicker than bisecting."""
+def _ranks(values: Array, count: int) -> tuple[Vec, Vec]:
+    """Up to `_FEW` values, and how many lie below each. Comparing all pairs takes no branches."""
     few = where((1 << count) - 1, minimum(load(values, 0, _FEW), INFINITY), INFINITY)
     beaten, one = splat(np.int32(0), _FEW), splat(np.int32(1), _FEW)
     for i in range(count):
         beaten += where(~at_most(few, min(INFINITY, values[i])), one, 0)
-    chosen = at_most(beaten, k - 1) & at_most(few, LARGEST)
-    met = count_bits(chosen)
-    return greatest_lane(where(chosen, few, -LARGEST)) if met >= k else LARGEST, met
+    return few, beaten
 
 
 @subroutine
 def cutoff(values: Array, count: int, k: int, spare: int) -> tuple[np.float32, int]:
     """A limit that `k` to `k + spare` values meet (more only if tied), and how many do."""
     if count <= _FEW:
-        return _cutoff_by_rank(values, count, k)
+        few, ranks = _ranks(values, count)
+        chosen = at_most(ranks, k - 1) & at_most(few, LARGEST)
+        met = count_bits(chosen)
+        return greatest_lane(where(chosen, few, -LARGEST)) if met >= k else LARGEST, met
     store(values, count, splat(INFINITY, LANES))
     lows, highs, met = splat(LARGEST, LANES), splat(-LARGEST, LANES), 0
     for start in range(0, count, LANES):
@@ -86,12 +90,18 @@ def cut(values: Array, labels: Array, count: int, k: int) -> tuple[int, np.float
     return min(kept, k), limit
 
 
+@inline
+def label_room(count: int) -> int:
+    return count + 2 * (count // SLACK + 2)
+
+
 @subroutine
 def smallest(values: Array, count: int, k: int, labels: Array, minima: Array) -> int:
     """Move the `k` smallest to the front of `values`, and put where they stood in `labels`.
 
     The k-th smallest of a few strided minima bounds the answer, so one comparison drops nearly all the
-    rest. `count` is a multiple of `LANES`; `minima` has room for `3 * k + 2 * SLACK` values.
+    rest. `count` is a multiple of `LANES`; `minima` has room for `3 * k + 2 * SLACK` values, and `labels`
+    for `label_room(count)`.
     """
     for start in range(count, count + SLACK, LANES):
         store(values, start, splat(INFINITY, LANES))
@@ -102,15 +112,18 @@ def smallest(values: Array, count: int, k: int, labels: Array, minima: Array) ->
             least = minimum(load(values, start, _FEW), least)
         store(minima, group, least)
     limit = cutoff(minima, groups, k, k // 8)[0]
-    found = 0
+    # Branch-free: note the words that have survivors at the end of `labels`, then take them bit by bit.
+    found, word = 0, count
     for start in range(0, count, SLACK):
         bits = at_most(load(values, start, SLACK), limit)
-        while bits:
-            labels[found] = start + lowest_bit(bits)
-            found += 1
-            bits &= bits - 1
+        labels[np.uint64(word)], labels[np.uint64(word + 1)] = bits, start
+        found, word = found + count_bits(bits), word + 2 * (bits != 0)
+    word = count
     for i in range(found):
-        values[i] = values[labels[i]]
+        bits = labels[np.uint64(word)]
+        labels[i] = at = labels[np.uint64(word + 1)] + lowest_bit(bits)
+        values[i], labels[np.uint64(word)] = values[np.uint64(at)], bits & bits - 1
+        word += 2 * (bits & bits - 1 == 0)
     return cut(values, labels, found, k)[0]
 
 
@@ -137,3 +150,23 @@ def report(values: Array, labels: Array, count: int, scores: Array, rows: Array)
     """Copy `count` results to one query's output, and pad it as FAISS does."""
     for i in range(len(rows)):
         scores[i], rows[i] = (values[i], labels[i]) if i < count else (LARGEST, -1)
+
+
+@subroutine
+def report_best(values: Array, labels: Array, count: int, scores: Array, rows: Array) -> None:
+    """As `report`, for the best of the values in ascending order."""
+    k = len(rows)
+    if k <= count <= _FEW:
+        few, ranks = _ranks(values, count)
+        distinct = 2 * sum_lanes(where((1 << count) - 1, ranks, 0)) == count * (count - 1)
+        if distinct and count_bits(at_most(few, LARGEST)) == count:
+            store(values, _FEW, reinterpret(ranks, np.float32))
+            chosen = at_most(ranks, k - 1)
+            for _ in range(k):
+                i, chosen = lowest_bit(chosen), chosen & chosen - 1
+                rank = reinterpret(values[_FEW + i], np.int32)
+                scores[rank], rows[rank] = values[i], labels[i]
+            return
+    found = cut(values, labels, count, k)[0]
+    sort(values, labels, found)
+    report(values, labels, found, scores, rows)
