@@ -37,7 +37,7 @@ def effort(collection: Collection, settings: SearchParameters) -> int:
 
 
 def default_k_factor(collection: Collection) -> float:
-    return 10.0 if collection.layout.nlist is None else 4.0
+    return 10.0 if collection.layout.nlist is None else 8.0
 
 
 class _Filter(NamedTuple):
@@ -151,5 +151,10 @@ class Search:
             return 2 * k
         queries = self._collection.space.apply(x)
         counts = store.rough_counts(queries, float(bound), _RANGE_SAMPLE, self.effort, self._allowed)
-        steps = np.ceil(np.log(np.maximum(counts, k) * 1.1 + 8) / np.log(1.4))  # so that queries share a k
-        return (1.4**steps).astype(np.int64)
+        most = min(8 * _RANGE_SAMPLE, self._available)
+        for query in np.flatnonzero(counts == _RANGE_SAMPLE):
+            counts[query] = store.rough_counts(
+                queries[query, None], float(bound), most, self.effort, self._allowed
+            )[0]
+        steps = np.ceil(np.log(np.maximum(counts, k) * 1.05 + 16) / np.log(1.2))  # so that queries share a k
+        return (1.2**steps).astype(np.int64)
