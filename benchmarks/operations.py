@@ -8,6 +8,7 @@ import argparse
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +60,10 @@ def searches(ours: Any, theirs: Any, queries: Array) -> Iterator[tuple[str, int,
 
     for results in (10, 100):
         radius = float(np.median(theirs.search(queries, results)[0][:, -1]))
-        calls = {"TASH": lambda r=radius: ours.range_search(queries, r)}
-        calls["FAISS"] = lambda r=radius: theirs.range_search(queries, r)
+        calls = {
+            name: partial(index.range_search, queries, radius)
+            for name, index in (("TASH", ours), ("FAISS", theirs))
+        }
         yield f"`range_search`, median of {results} results", len(queries), calls
 
 
@@ -70,7 +73,7 @@ def changes(indexes: dict[str, Any], x: Array) -> Iterator[tuple[str, int, Calls
     def each(action: Callable[[Any, Array], object], chosen: Array, names: Any = indexes) -> Calls:
         """Every round works on ids of its own."""
         turns = {name: iter(np.split(chosen, ROUNDS)) for name in names}
-        return {name: lambda name=name: action(indexes[name], next(turns[name])) for name in names}
+        return {name: partial(lambda name: action(indexes[name], next(turns[name])), name) for name in names}
 
     some, mapped = ids[: 200 * ROUNDS], ["TASH", "FAISS, array"]
     yield (

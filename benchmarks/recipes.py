@@ -161,16 +161,15 @@ def _embed(texts: list[str]) -> Array:
     """all-MiniLM-L6-v2's token states, summed over each text."""
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession
-    from tokenizers import Tokenizer
+    from tokenizers import Padding, Tokenizer, Truncation
 
     repository, batch = "Xenova/all-MiniLM-L6-v2", 64
     model = InferenceSession(hf_hub_download(repository, "onnx/model_quantized.onnx"))
-    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(48)
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")).compile()
 
     def pooled(part: list[str]) -> Array:
-        ids, mask = np.array([(e.ids, e.attention_mask) for e in tokenizer.encode_batch(part)]).swapaxes(0, 1)
+        encoded = tokenizer.encode_batch(part, padding=Padding(), truncation=Truncation(48))
+        ids, mask = np.array([(e.ids, e.attention_mask) for e in encoded], np.int64).swapaxes(0, 1)
         states = model.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0]
         return np.einsum("btd,bt->bd", states, mask)
 

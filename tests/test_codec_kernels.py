@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tash_index import TASHIndex
-from tash_index.encoder.binary_model import scales
+from tash_index.encoder.binary_model import scales, trailer
 from tash_index.kernels import codec
 
 
@@ -15,9 +15,9 @@ def test_the_fused_kernels_agree_with_the_separate_steps(metric, d, nbits):
     index.add(x)
     model, x = index._collection.store._model, index._collection.space.apply(x)
     codes = model.encode(x)
-    assert np.array_equal(
-        codes, model.assemble(model.choose_bits(x, model.centroids.assign(x)), model.estimator)
-    )
+    lists = trailer(codes)["list"].copy()
+    assert metric == "ip" or np.array_equal(lists, model.centroids.assign(x))
+    assert np.array_equal(codes, model.assemble(model.choose_bits(x, lists), model.estimator))
     decoded = model.decode(codes)
     np.testing.assert_allclose(
         decoded, model.expand(codes, model.directions(codes))[0] + model.origin, atol=1e-5
