@@ -152,9 +152,8 @@ class Search:
         queries = self._collection.space.apply(x)
         counts = store.rough_counts(queries, float(bound), _RANGE_SAMPLE, self.effort, self._allowed)
         most = min(8 * _RANGE_SAMPLE, self._available)
-        for query in np.flatnonzero(counts == _RANGE_SAMPLE):
-            counts[query] = store.rough_counts(
-                queries[query, None], float(bound), most, self.effort, self._allowed
-            )[0]
+        for query in np.flatnonzero(counts == _RANGE_SAMPLE):  # these may reach past their own lists
+            rough = store.search(queries[query, None], most, self.effort, self._allowed, False)[0]
+            counts[query] = np.count_nonzero(rough < bound)
         steps = np.ceil(np.log(np.maximum(counts, k) * 1.05 + 16) / np.log(1.2))  # so that queries share a k
         return (1.2**steps).astype(np.int64)

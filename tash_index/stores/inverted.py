@@ -19,6 +19,7 @@ from .protocol import Layout
 
 _ROWS_SCANNED_WHOLE = 2048  # a filter this small is searched exhaustively
 _LEAST_ROWS_PER_LIST = 32
+_COSTLY_K = 2048
 
 
 def automatic_nlist(layout: Layout, training_rows: int, expected_rows: int) -> int:
@@ -111,14 +112,23 @@ class InvertedStore:
         self, queries: Array, k: int, nprobe: int, visible: Allowed, least_rows: int, ranked: bool
     ) -> tuple[Array, Array]:
         """Queries whose lists hold fewer than `least_rows` rows probe twice as many, and so on."""
-        routed = follow(self._model.routes, queries, nprobe)
-        scores, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
-        scan(routed, self._model.for_scan, self._lists.lists, visible, ranked, scores, rows)
-        short = routed.counts < least_rows
+        # Ranking many rows costs far more than a scan, so first see whose lists are enough.
+        trial = ranked and k >= _COSTLY_K and nprobe < self.nlist
+        scores, rows, counts = self._scan(queries, k, nprobe, visible, ranked and not trial)
+        short = counts < least_rows
+        if trial and not short.all():
+            scores[~short], rows[~short], _ = self._scan(queries[~short], k, nprobe, visible, True)
         if nprobe < self.nlist and short.any():
             wider = min(2 * nprobe, self.nlist)
             scores[short], rows[short] = self._search(queries[short], k, wider, visible, least_rows, ranked)
         return scores, rows
+
+    def _scan(self, queries: Array, k: int, nprobe: int, visible: Allowed, ranked: bool) -> tuple[Array, ...]:
+        """Scores, rows, and how many rows each query's lists hold."""
+        routed = follow(self._model.routes, queries, nprobe)
+        scores, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+        scan(routed, self._model.for_scan, self._lists.lists, visible, ranked, scores, rows)
+        return scores, rows, routed.counts
 
     def for_kernels(self) -> tuple[Routes, Model, Lists, Allowed]:
         """What `route` and `scan` take for a search with no filter. Valid until the store changes."""
