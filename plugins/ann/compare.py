@@ -98,7 +98,7 @@ def report(clones: list[Path], plot: Path | None) -> None:
         for clone in clones
         for count in sorted(int(folder.name) for folder in (clone / "results" / DATASET).iterdir())
     ]
-    figure, rows = Figure(figsize=(4 * len(panels), 3.2), layout="constrained"), []
+    figure, rows = Figure(figsize=(4 * len(panels), 3.8), layout="constrained"), []
     for axes, (clone, count) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         harness = "VIBE" if package(clone) == "vibe" else "ann-benchmarks"
         curves, builds = read_curves(clone, count)
@@ -109,7 +109,7 @@ def report(clones: list[Path], plot: Path | None) -> None:
             rows.append([harness, count, name, *speeds, f"{builds[name]:.1f}"])
         axes.set(title=f"{harness}, k = {count}", xlabel="Recall", ylabel="Queries per second")
         axes.grid(which="both", alpha=0.3)
-        axes.legend()
+        axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
     print(markdown_table(["Harness", "k", "Entry", *(f"QPS at {t}" for t in TARGETS), "Build, s"], rows))
     if plot:
         figure.savefig(plot, dpi=90)

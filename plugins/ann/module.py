@@ -26,7 +26,7 @@ class Tash(BaseANN):
     """Sizes are relative to the library's own choice, so one grid suits every data set.
 
     `store` is "ivf", "flat" or "mih". `size` multiplies the automatic number of lists for "ivf", and is the
-    bits in a hash key for "mih". `bits` multiplies the default code length.
+    bits in a hash key for "mih". `bits` multiplies the default length of codes used alone.
     """
 
     def __init__(self, metric: str, store: str, size: float, bits: float, rerank: str) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from .. import checks
 from ..arrays import Array
 from ..index import TASHIndex
-from ..layout import checked_metric
+from ..layout import checked_metric, default_nbits
 from ..locking import IndexLock
 from ..parameters import SearchParameters
 from ..storage import File, Tree, read_tree, write_tree
@@ -26,10 +26,12 @@ from .table import Record, Table
 
 FILE_KIND = "document store"
 
-# A host's own work per query outweighs the scan, so the defaults spend freely on recall.
+# A host's own work per query outweighs the scan, so searches read a lot, which in turn allows short codes
+# that train quickly.
+_SHARE_OF_DEFAULT_BITS = 0.75
 _LEAST_ROWS_SCANNED = 30_000
 _NPROBE_FACTOR = 4
-_K_FACTOR, _LEAST_SHORTLIST = 8, 100
+_K_FACTOR, _LEAST_SHORTLIST = 16, 300
 _PREDICATE_GROWTH = 8
 
 Predicate = Callable[[Metadata], object]
@@ -69,6 +71,10 @@ class DocumentStore:
                     self._index.remove_ids(np.setdiff1d(self._index.ids, self._table.labels_where(None)))
                 raise
 
+    def _new_index(self, d: int) -> TASHIndex:
+        nbits = 64 * round(_SHARE_OF_DEFAULT_BITS * default_nbits(d, shortlists_only=True) / 64)
+        return TASHIndex(d, nbits, nlist="auto", metric=self.metric, rerank=self.rerank)
+
     def upsert(self, records: Iterable[Record], vectors: Any) -> None:
         """Add all of the records or none. A record replaces any earlier one with its id."""
         records = [record.checked_copy() for record in records]
@@ -82,7 +88,7 @@ class DocumentStore:
             rows = list(last_rows.values())
             records, x = [records[row] for row in rows], x[rows]
         with self._changing():
-            index = self._index or TASHIndex(x.shape[1], nlist="auto", metric=self.metric, rerank=self.rerank)
+            index = self._index or self._new_index(x.shape[1])
             _check_dimension(x, index, "embeddings")
             table = self._table
             replaced, labels = table.labels_of(last_rows), table.fresh_labels(len(records))

@@ -9,7 +9,7 @@ float:
     base_args: ['@metric', ivf]
     run_groups:
       base:
-        args: [[1, 2], [1, 2], sq8]
+        args: [[1, 2], [0.6, 1], sq8]
         query_args: [[1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128], [1, 2, 4, 8]]
       precise:
         args: [1, 2, fp16]
