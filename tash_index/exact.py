@@ -13,7 +13,7 @@ from .stores.protocol import Metric
 
 _BLOCK = 2048
 _QUERIES_PER_TASK = 96
-_TIE = 2e-6  # float32's rounding, relative to the terms of a score
+_TIE = 2e-7  # float32's rounding, relative to the terms of a score
 
 
 class Truth(NamedTuple):

@@ -186,7 +186,8 @@ def _route_group(
         if not nprobe:
             continue
         nearest, near = _score(routes, sums, unit, out.lengths[number], room.scores)
-        if not fine and room.errors[i] > _TOLERATED_ROUNDING * nearest:
+        doubt = 6 * out.lengths[number] * np.sqrt(room.errors[i] / (len(room.reduced) or x.shape[1]))
+        if not fine and room.errors[i] > _TOLERATED_ROUNDING * (nearest - doubt):  # three standard errors
             undone |= 1 << i
             continue
         out.gaps[number] = gap = 1 - nearest / near if 0 <= nearest < near < INFINITY else 1.0
