@@ -22,6 +22,7 @@ from .stores.rerank import VALUE_TYPES, RerankStore, choose_centre
 
 _QUERIES = 1000
 _K_FACTORS = (1.0, 1.3, 1.6, 2.0, 2.5, 3.2, 4.0, 5.0, 7.0, 10.0, 15.0, 25.0, 50.0, 100.0, 300.0, 1000.0)
+_USUAL_K_FACTOR = 25.0
 _TRUTH_CHUNK = 1 << 14
 _SHORTFALL = 0.006  # how far below the target fresh queries may land, at 2.5 standard errors
 _FETCH_BYTES = 400  # what fetching and selecting one candidate costs, in bytes scanned
@@ -157,7 +158,7 @@ def tune(collection: Collection, target_recall: Any, k: Any, queries: Any, vecto
         row_bytes = collection.vectors.row_bytes if collection.vectors is not None else 0
         return share * collection.ntotal * (layout.nbits / 8 + 4) + k * factor * (row_bytes + _FETCH_BYTES)
 
-    def cheapest(goal: Callable[..., bool]) -> tuple[int, float] | None:
+    def cheapest(goal: Callable[..., bool], factors: list[float]) -> tuple[int, float] | None:
         floor = _least(partial(goal, factor=factors[-1]), low, high)
         if floor is None:
             return None
@@ -170,11 +171,20 @@ def tune(collection: Collection, target_recall: Any, k: Any, queries: Any, vecto
             best = floor, factor
         return best
 
-    choice = cheapest(lambda effort, factor: measure(effort, factor)[1] >= target)
+    def assured(effort: int, factor: float) -> bool:
+        return measure(effort, factor)[1] >= target
+
+    usual = [factor for factor in factors if factor <= _USUAL_K_FACTOR]  # long shortlists are slow to try
+    choice = cheapest(assured, usual)
+    if usual != factors and (choice is None or choice[1] == usual[-1]):
+        choice = cheapest(assured, factors)
     if choice is None:
         ceiling = measure(high, factors[-1])[0]
         goal = ceiling if ceiling >= target else ceiling - _NEAR_CEILING
-        choice = cheapest(lambda effort, factor: measure(effort, factor)[0] >= goal) or (high, factors[-1])
+        choice = cheapest(lambda effort, factor: measure(effort, factor)[0] >= goal, factors) or (
+            high,
+            factors[-1],
+        )
     recall, chosen = measure(*choice)[0], settings(*choice)
     return TuneReport(target, recall, recall >= target, k, chosen.nprobe, chosen.nflip, chosen.k_factor)
 
