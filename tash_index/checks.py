@@ -62,7 +62,7 @@ def vectors(x: Any, d: int | None = None, name: str = "x") -> Array:
     elif given.shape[1] != d:
         raise ValueError(f"{name} has dimension {given.shape[1]}, but {d} is expected")
     flags = given.flags
-    if given.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned:
+    if given.dtype == _FLOAT32 and flags.c_contiguous and flags.aligned:
         converted = given
     else:
         with np.errstate(over="ignore"):

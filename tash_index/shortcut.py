@@ -58,7 +58,7 @@ class _Shortcut:
 
 def search(collection: Collection, settings: SearchParameters, x: Any, k: Any) -> tuple[Array, Array] | None:
     """Distances and ids, or None. Call it under the read lock, with settings that have no selector."""
-    if type(x) is not np.ndarray or x.dtype is not _FLOAT32 or type(k) is not int or x.ndim != 2:
+    if type(x) is not np.ndarray or x.dtype != _FLOAT32 or type(k) is not int or x.ndim != 2:
         return None
     count, d = x.shape
     if not 0 < count <= _MOST_QUERIES or not x.flags.c_contiguous:

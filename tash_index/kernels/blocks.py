@@ -14,8 +14,10 @@ import numpy as np
 
 from ..arrays import Array
 from .compiler import inline, kernel
+from .vector import at_most, count_bits, load, reinterpret
 
 BLOCK = 16
+_SCALE_BYTES = 2 * BLOCK
 SIDE_BYTES = 4  # scale and bias
 TRAILING_BYTES = SIDE_BYTES + 4  # and the list number
 SCALE_SHIFT = 15
@@ -116,18 +118,24 @@ def mark(positions: Array, owners: Array, masks: Array, table: Array) -> None:
 
 
 @kernel
-def audit(lists: Lists, unseen: Array) -> bool:
-    """Count each list's rows into LIVE. False if a slot is malformed, or holds a row that is not `unseen`."""
+def audit(lists: Lists, seen: Array) -> bool:
+    """Count each list's rows into LIVE, and mark them in `seen`, whose last place is spare.
+
+    False if a slot is malformed or its row does not exist.
+    """
+    side, spare, fine = lists.blocks.shape[1] - BLOCK * SIDE_BYTES, len(seen) - 1, True
     for entry in lists.table:
-        for index in range(entry[ROOM]):
-            block, slot = entry[START] + index // BLOCK, index % BLOCK
-            stored, row = _stored_scale(lists.blocks, block, slot), lists.rows[block, slot]
-            if not stored:
-                continue
-            if stored < LEAST_STORED_SCALE or index >= entry[USED]:
-                return False
-            if not (0 <= row < len(unseen) and unseen[row]):
-                return False
-            unseen[row] = False
-            entry[LIVE] += 1
-    return True
+        for index in range(0, entry[ROOM], BLOCK):
+            block = entry[START] + index // BLOCK
+            scales = reinterpret(load(lists.blocks[block], side, _SCALE_BYTES), np.uint16)
+            rows, taken = (
+                reinterpret(load(lists.rows[block], 0, BLOCK), np.uint32),
+                ~at_most(scales, 0) & 0xFFFF,
+            )
+            valid = ~at_most(scales, LEAST_STORED_SCALE - 1) & (1 << min(entry[USED] - index, BLOCK)) - 1
+            valid &= at_most(rows, spare - 1) if spare else 0
+            fine &= taken & ~valid == 0
+            entry[LIVE] += count_bits(taken)
+            for slot in range(BLOCK):
+                seen[np.uint32(lists.rows[block, slot] if (taken & valid) >> slot & 1 else spare)] = True
+    return fine

@@ -50,6 +50,12 @@ class _Shortlists(NamedTuple):
 
 
 @inline
+def _ahead(blocks: Array) -> int:
+    """How many visits ahead of the scan to prefetch."""
+    return min(_PREFETCH_BYTES // blocks.shape[1] + 1, _MOST_AHEAD)
+
+
+@inline
 def _blocks_in(table: Array, number: int) -> int:
     return (table[number, USED] + BLOCK - 1) // BLOCK
 
@@ -91,35 +97,37 @@ def _list_terms(model: Model, length: float, probes: Array, products: Array, ter
 
 
 @inline
-def _scan_promising(
+def _plan_promising(
     blocks: Array,
     allowed: Allowed,
     probes: Array,
     first_probe: int,
     wanted: int,
-    tables: Tables,
     terms: Array,
-    query: int,
-    best: _Shortlists,
-    room: tuple[Array, Array, Array, Array],
-) -> None:
-    """Start a query's shortlist from its `wanted` nearest lists, and cross those out in `probes`."""
-    visits, values, labels, minima = room
-    limit, count = LARGEST, 0
+    visits: Array,
+    values: Array,
+) -> int:
+    """Plan and prefetch the visits to a query's `wanted` nearest lists, and cross those out in `probes`."""
+    limit, count = LARGEST, np.int64(0)
     if wanted < len(probes):
         for j in range(len(probes)):
             values[j] = terms[first_probe + j, BASE]
         limit = cutoff(values, len(probes), wanted, np.int64(0))[0]
     for j in range(len(probes)):
         if terms[first_probe + j, BASE] <= limit:
-            count, probes[j] = _plan_visits(allowed, probes[j], j, visits, count), -1
-    stride = blocks.shape[1]
-    ahead = _PREFETCH_BYTES // stride + 1
-    for i in range(ahead):
+            count, probes[j] = _plan_visits(allowed, np.int64(probes[j]), j, visits, count), -1
+    for i in range(_ahead(blocks)):
         visits[count + i, BLOCK_NUMBER] = 0
-        for at in range(0, stride, CACHE_LINE):
-            prefetch(blocks, visits[i, BLOCK_NUMBER] * stride + at)
-    estimate_blocks(blocks, visits, range(count), ahead, tables, query, terms, first_probe, values)
+        for at in range(0, blocks.shape[1], CACHE_LINE):
+            prefetch(blocks, visits[i, BLOCK_NUMBER] * blocks.shape[1] + at)
+    return count
+
+
+@inline
+def _first_shortlist(
+    count: int, first_probe: int, query: int, best: _Shortlists, room: tuple[Array, Array, Array, Array]
+) -> None:
+    visits, values, labels, minima = room
     found, worst = smallest(values, count * BLOCK, best.size, labels, minima), -LARGEST
     for j in range(found):
         best.values[query, j], best.labels[query, j] = values[j], _label(visits, 0, labels[j], first_probe)
@@ -140,7 +148,7 @@ def _start_queries(
     exact: Array,
     room: tuple[Array, Array, Array, Array],
 ) -> None:
-    tables.starts[0] = 0
+    tables.starts[0], visits, values = 0, room[0], room[1]
     for query in range(len(routed.lengths)):
         probes, first_probe = routed.probes[query, : routed.counts[query]], query * routed.probes.shape[1]
         length, promising = (
@@ -148,8 +156,12 @@ def _start_queries(
             1 + len(probes) // 16 if shared else len(probes),
         )
         left = _list_terms(model, length, probes, routed.products[query], terms[first_probe:])
+        count = _plan_promising(blocks, allowed, probes, first_probe, promising, terms, visits, values)
         build_tables(routed.weights[query], left * model.step_per_length, tables, query, exact)
-        _scan_promising(blocks, allowed, probes, first_probe, promising, tables, terms, query, best, room)
+        estimate_blocks(
+            blocks, visits, range(count), _ahead(blocks), tables, query, terms, first_probe, values
+        )
+        _first_shortlist(count, first_probe, query, best, room)
 
 
 @subroutine
@@ -189,7 +201,7 @@ def _scan_shared(
     for query in range(queries):
         for j in range(routed.counts[query]):
             ends[probes[query, j] + 1] += 1
-    count = total = 0
+    count = total = np.int64(0)
     for number in range(-1, len(ends) - 1):
         if number >= 0 and ends[number + 1]:
             count = _plan_visits(allowed, number, np.int64(0), visits, count)
@@ -201,7 +213,7 @@ def _scan_shared(
             at = ends[probes[query, j] + 1]
             pairs[at, 0], pairs[at, 1], ends[probes[query, j] + 1] = query, query * nprobe + j, at + 1
 
-    first, ahead = 0, _PREFETCH_BYTES // blocks.shape[1] + 1
+    first, ahead = np.int64(0), _ahead(blocks)
     for number in range(len(ends) - 1):
         count = _blocks_in(allowed.table, number) if ends[number + 1] > ends[number] else 0
         for pair in range(ends[number], ends[number + 1]):

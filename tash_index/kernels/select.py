@@ -27,14 +27,15 @@ from .vector import (
 LANES = 16
 SLACK = 64
 _FEW = 32
+_MOST_RANKED = 320  # beyond this, sorting beats comparing all pairs
 INFINITY = np.float32(np.inf)
 LARGEST = np.finfo(np.float32).max
 
 
 @inline
-def _ranks(values: Array, count: int) -> tuple[Vec, Vec]:
-    """Up to `_FEW` values, and how many lie below each. Comparing all pairs takes no branches."""
-    few = where((1 << count) - 1, minimum(load(values, 0, _FEW), INFINITY), INFINITY)
+def _ranks(values: Array, start: int, count: int) -> tuple[Vec, Vec]:
+    """`_FEW` of the values, and how many of all lie below each. Comparing all pairs takes no branches."""
+    few = where((1 << min(count - start, _FEW)) - 1, minimum(load(values, start, _FEW), INFINITY), INFINITY)
     beaten, one = splat(np.int32(0), _FEW), splat(np.int32(1), _FEW)
     for i in range(count):
         beaten += where(~at_most(few, min(INFINITY, values[i])), one, 0)
@@ -45,7 +46,7 @@ def _ranks(values: Array, count: int) -> tuple[Vec, Vec]:
 def cutoff(values: Array, count: int, k: int, spare: int) -> tuple[np.float32, int]:
     """A limit that `k` to `k + spare` values meet (more only if tied), and how many do."""
     if count <= _FEW:
-        few, ranks = _ranks(values, count)
+        few, ranks = _ranks(values, np.int64(0), count)
         chosen = at_most(ranks, k - 1) & at_most(few, LARGEST)
         met = count_bits(chosen)
         return greatest_lane(where(chosen, few, -LARGEST)) if met >= k else LARGEST, met
@@ -80,7 +81,7 @@ def cut(values: Array, labels: Array, count: int, k: int) -> tuple[int, np.float
     Returns how many there are, and a limit that they meet and that no other value is below.
     """
     limit, met = cutoff(values, count, k, np.int64(0))
-    kept = 0
+    kept = np.int64(0)
     for i in range(count):
         value = values[i]
         values[np.uint64(kept)], labels[np.uint64(kept)] = value, labels[i]
@@ -113,7 +114,7 @@ def smallest(values: Array, count: int, k: int, labels: Array, minima: Array) ->
         store(minima, group, least)
     limit = cutoff(minima, groups, k, k // 8)[0]
     # Branch-free: note the words that have survivors at the end of `labels`, then take them bit by bit.
-    found, word = 0, count
+    found, word = np.int64(0), count
     for start in range(0, count, SLACK):
         bits = at_most(load(values, start, SLACK), limit)
         labels[np.uint64(word)], labels[np.uint64(word + 1)] = bits, start
@@ -153,20 +154,29 @@ def report(values: Array, labels: Array, count: int, scores: Array, rows: Array)
 
 
 @subroutine
+def _report_by_rank(values: Array, labels: Array, count: int, scores: Array, rows: Array) -> bool:
+    """Fails, with the output half written, unless the values are finite and distinct."""
+    total, spare = 0, count + _FEW
+    for start in range(0, count, _FEW):
+        few, ranks = _ranks(values, start, count)
+        finite = at_most(few, LARGEST)
+        total += sum_lanes(where(finite, ranks + 1, 0))
+        store(values, spare, reinterpret(ranks, np.float32))
+        chosen = at_most(ranks, len(rows) - 1) & finite
+        for _ in range(count_bits(chosen)):
+            i, chosen = lowest_bit(chosen), chosen & chosen - 1
+            rank = reinterpret(values[spare + i], np.int32)
+            scores[rank], rows[rank] = values[start + i], labels[start + i]
+    return 2 * total == count * (count + 1)
+
+
+@subroutine
 def report_best(values: Array, labels: Array, count: int, scores: Array, rows: Array) -> None:
     """As `report`, for the best of the values in ascending order."""
     k = len(rows)
-    if k <= count <= _FEW:
-        few, ranks = _ranks(values, count)
-        distinct = 2 * sum_lanes(where((1 << count) - 1, ranks, 0)) == count * (count - 1)
-        if distinct and count_bits(at_most(few, LARGEST)) == count:
-            store(values, _FEW, reinterpret(ranks, np.float32))
-            chosen = at_most(ranks, k - 1)
-            for _ in range(k):
-                i, chosen = lowest_bit(chosen), chosen & chosen - 1
-                rank = reinterpret(values[_FEW + i], np.int32)
-                scores[rank], rows[rank] = values[i], labels[i]
-            return
-    found = cut(values, labels, count, k)[0]
-    sort(values, labels, found)
-    report(values, labels, found, scores, rows)
+    if count > max(2 * _FEW, k + _FEW):
+        count = cut(values, labels, count, k)[0]
+    if not (k <= count <= _MOST_RANKED and _report_by_rank(values, labels, count, scores, rows)):
+        count = cut(values, labels, count, k)[0]
+        sort(values, labels, count)
+        report(values, labels, count, scores, rows)

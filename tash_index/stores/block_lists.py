@@ -152,6 +152,8 @@ class BlockLists:
         blocks = array_field(tree, "blocks", np.uint8, total + 1, BLOCK * (code_bytes + SIDE_BYTES))
         table = np.stack([_starts(filled), sizes, filled * BLOCK, np.zeros_like(sizes)], axis=1)
         lists = Lists(blocks, array_field(tree, "rows", np.int32, total + 1, BLOCK), table)
-        if not kernels.audit(lists, live.copy()) or table[:, LIVE].sum() != np.count_nonzero(live):
+        seen = np.zeros(len(live) + 1, bool)
+        sound = kernels.audit(lists, seen) and table[:, LIVE].sum() == np.count_nonzero(live)
+        if not (sound and np.array_equal(seen[:-1], live)):
             raise ValueError("the lists do not hold each live row exactly once")
         return cls(lists, len(live))
