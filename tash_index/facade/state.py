@@ -114,7 +114,7 @@ class IndexState:
 
     @property
     def nprobe(self) -> int:
-        """How many inverted lists a search scans, at least."""
+        """How many inverted lists a query scans, on average."""
         nlist = self.nlist
         wanted = self._settings.nprobe or default_nprobe(nlist)
         return min(wanted, nlist) if nlist else wanted

@@ -1,5 +1,6 @@
 """The decorators that compile every kernel, and the cache that keeps the machine code."""
 
+import gc
 import pickle
 import secrets
 import sys
@@ -80,10 +81,27 @@ def _compile(function: Function, **options: bool) -> Any:
     return numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **options)
 
 
+def _without_collection(compile_for: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Compiling makes millions of objects, and collecting them meanwhile takes an eighth of its time."""
+
+    def compile_at_once(signature: Any) -> Any:
+        with COMPILING:
+            collecting = gc.isenabled()
+            try:
+                gc.disable()
+                return compile_for(signature)
+            finally:
+                if collecting:
+                    gc.enable()
+
+    return compile_at_once
+
+
 def kernel(function: Function) -> Function:
     """An entry point: serial, free of the GIL, compiled on first use and cached where possible."""
     dispatcher = _compile(function, nogil=True, _nrt=True)
     dispatcher._cache = _KernelCache(function)
+    dispatcher.compile = _without_collection(dispatcher.compile)
     KERNELS.append(dispatcher)
     return cast(Function, dispatcher)
 

@@ -130,7 +130,10 @@ def _first_shortlist(
     visits, values, labels, minima = room
     found, worst = smallest(values, count * BLOCK, best.size, labels, minima), -LARGEST
     for j in range(found):
-        best.values[query, j], best.labels[query, j] = values[j], _label(visits, 0, labels[j], first_probe)
+        best.values[query, j], best.labels[query, j] = (
+            values[j],
+            _label(visits, np.int64(0), labels[j], first_probe),
+        )
         worst = max(worst, values[j])
     best.counts[query], best.limits[query] = found, worst if found == best.size else LARGEST
 
