@@ -34,7 +34,7 @@ def checked_metric(metric: Any) -> Metric:
 
 def default_nbits(d: int, shortlists_only: bool = False) -> int:
     """Short vectors need more bits per dimension than long ones, and a shortlist fewer than a ranking."""
-    return 64 * max(1, round((13 if shortlists_only else 20) * math.sqrt(d) / 64))
+    return 64 * max(1, round((12 if shortlists_only else 20) * math.sqrt(d) / 64))
 
 
 def checked_layout(d: Any, nbits: Any, metric: Any, nlist: Any, nhash: Any, rerank: Any, seed: Any) -> Layout:
