@@ -60,7 +60,11 @@ def main() -> None:
     table = []
     for nbits in (128, 256):
         code_bytes = nbits // 8 + SIDE_BYTES
-        small, large, memory = _index(x, nbits, _SAMPLE), _index(x, nbits, rows), np.ones(rows * code_bytes, np.uint8)
+        small, large, memory = (
+            _index(x, nbits, _SAMPLE),
+            _index(x, nbits, rows),
+            np.ones(rows * code_bytes, np.uint8),
+        )
         with threads(1):
             seconds = best_times(
                 {

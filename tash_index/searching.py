@@ -12,7 +12,7 @@ from .parallel import map_chunks, thread_count
 from .parameters import SearchParameters
 from .selectors import cache_key, selected_rows
 from .stores import multihash
-from .stores.inverted import InvertedStore, default_nprobe
+from .stores.inverted import InvertedStore
 
 WORST_SCORE = np.finfo(np.float32).max
 
@@ -29,7 +29,7 @@ def effort(collection: Collection, settings: SearchParameters) -> int:
     """`nprobe` or `nflip`, whichever the store uses, with its default and its limit."""
     store, layout = collection.store, collection.layout
     if isinstance(store, InvertedStore):
-        return min(settings.nprobe or default_nprobe(store.nlist), store.nlist)
+        return min(settings.nprobe or store.default_nprobe, store.nlist)
     if layout.nhash is None:
         return 0
     wanted = multihash.default_nflip(layout) if settings.nflip is None else settings.nflip

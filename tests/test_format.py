@@ -46,7 +46,12 @@ def test_frozen_files_can_still_be_changed(name):
 
 def test_the_frozen_files_cover_the_optional_arrays():
     names = {name for path in FROZEN.glob("*.arrow") for name in arrays_of(path.read_bytes())}
-    assert names >= {"model/store/basis/digits", "model/store/shells/promises", "model/space/matrix", "ids/ids"}
+    assert names >= {
+        "model/store/basis/digits",
+        "model/store/shells/promises",
+        "model/space/matrix",
+        "ids/ids",
+    }
 
 
 def test_the_frozen_encoder():

@@ -124,3 +124,10 @@ def test_tight_clusters_far_apart_are_ranked_as_well_as_one(spacing):
     x = rng.standard_normal((4100, 32)) + spacing * rng.standard_normal((8, 32))[rng.integers(8, size=4100)]
     index = filled(x[100:], 128, nlist=32)
     assert recall(index.search(x[:100], 10)[1], exact_scores(x[:100], x[100:], "l2")) > 0.8
+
+
+def test_the_default_nprobe_rises_for_data_without_clusters():
+    x = np.random.default_rng(0).standard_normal((8200, 32))
+    index = filled(x[200:], nlist="auto", rerank="float32")
+    assert recall(index.search(x[:200], 10)[1], exact_scores(x[:200], x[200:], "l2")) > 0.9
+    assert filled(x[200:, :3], nlist=index.nlist).nprobe < index.nprobe / 3

@@ -191,7 +191,9 @@ class DocumentStore:
 
     def _settings(self, index: TASHIndex, k: int) -> SearchParameters:
         nlist = max(index.nlist, 1)
-        nprobe = max(_NPROBE_FACTOR * default_nprobe(nlist), nlist * _LEAST_ROWS_SCANNED / len(self))
+        nprobe = max(
+            _NPROBE_FACTOR * default_nprobe(nlist), index.nprobe, nlist * _LEAST_ROWS_SCANNED / len(self)
+        )
         k_factor = max(_K_FACTOR, _LEAST_SHORTLIST / k)
         return SearchParameters(math.ceil(self.effort * nprobe), max(1.0, self.effort * k_factor))
 

@@ -68,7 +68,7 @@ class BinaryModel:
         """`noise` is a code's error variance along a unit residual. Only "ip" has `shells`."""
         self.is_l2, self.centroids, self.frame = metric == "l2", centroids, frame
         self.noise, self.shells = noise, shells
-        self.estimator, self.typical_scale = Estimator(-1.0, 1.0), 0.0
+        self.estimator, self.typical_scale, self.needed_nprobe = Estimator(-1.0, 1.0), 0.0, 1
         self.origin = centroids.centre if self.is_l2 else np.zeros_like(centroids.centre)
         self.radii = np.sqrt(squared_lengths(self.anchors(slice(None))))
         factor = -2.0 if self.is_l2 else -1.0
@@ -177,6 +177,7 @@ class BinaryModel:
             "noise": self.noise,
             "estimator": list(self.estimator),
             "typical_scale": self.typical_scale,
+            "needed_nprobe": self.needed_nprobe,
         }
 
     @classmethod
@@ -199,4 +200,5 @@ class BinaryModel:
         )
         model.estimator = Estimator(*(checks.real(value, "estimator", -1, 1) for value in tree["estimator"]))
         model.typical_scale = checks.real(tree["typical_scale"], "typical_scale", 0)
+        model.needed_nprobe = checks.integer(tree["needed_nprobe"], "needed_nprobe", 1, centroids.count)
         return model

@@ -7,7 +7,7 @@ import numpy as np
 from .. import checks, progress
 from ..arrays import Array, sample_rows, typical_rows
 from ..kernels.route import Routes, add_by_list
-from ..parallel import map_rows
+from ..parallel import map_chunks, map_rows
 from ..storage import Tree, array_field
 from .digits import Digits, follow, make_routes
 
@@ -15,6 +15,7 @@ from .digits import Digits, follow, make_routes
 _SCHEDULE = (8, 16, 16, 16, 32, 32, 64, 128)
 _LEAST_SAMPLE = 10_000
 _CHUNK = 960
+_TRIAL_ROWS = 50_000
 _TOLERATED_ROUNDING = 0.02  # of the squared residual
 
 
@@ -94,6 +95,23 @@ class Clustering(NamedTuple):
     rows: Array  # the last round's sample
     lists: Array  # and the cluster that each of its rows helped to place
     squared_residual: float  # a typical one
+
+
+def neighbours_lists(
+    x: Array, clustering: Clustering, queries: Array, is_l2: bool, rng: np.random.Generator
+) -> Array:
+    """For each query, the lists of its best matches in a sample: about those of its ten best in `x`."""
+    centroids, rows, lists, _ = clustering
+    chosen = sample_rows(np.arange(len(rows)), _TRIAL_ROWS, rng)
+    depth = min(max(round(10 * len(chosen) / len(x)), 2), len(chosen))
+    factors = -2 * (queries - centroids.centre * is_l2)
+
+    def scores(part: slice) -> Array:
+        sample = x[rows[chosen[part]]] - centroids.centre
+        return factors @ sample.T + squared_lengths(sample) * is_l2
+
+    table = np.hstack(map_chunks(scores, len(chosen), 4 * _CHUNK))
+    return lists[chosen[[np.argpartition(line, depth - 1)[:depth].copy() for line in table]]]
 
 
 def rows_wanted(count: int) -> int:

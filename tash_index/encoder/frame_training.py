@@ -9,7 +9,7 @@ from ..parallel import cross_product, map_rows
 from .frame import Frame
 from .tash import TASH
 
-_ROUNDS = 8
+_ROUNDS, _ROUNDS_IF_LONG, _LONG_BITS = 8, 3, 768  # long codes gain nothing from more, and pay dearly
 _ROWS, _LAST_ROWS = 8_000, 30_000
 _ROWS_PER_BIT = 8
 _RIDGE_PER_ERROR = 1.3
@@ -34,10 +34,11 @@ def train_frame(
     d = units.shape[1]
     columns = _tash_start(units, nbits, rng) if nbits <= 1.5 * d else _water_filling_start(units, nbits, rng)
     ridge = 0.3 * 3.0 ** (-max(nbits / d - 1, 0)) / d
-    for number in progress.rounds("Refining the codes", _ROUNDS):
-        rows = _LAST_ROWS if number == _ROUNDS - 1 else _ROWS
+    rounds = _ROUNDS if nbits <= _LONG_BITS else _ROUNDS_IF_LONG
+    for number in progress.rounds("Refining the codes", rounds):
+        rows = _LAST_ROWS if number == rounds - 1 else _ROWS
         sample = sample_rows(units, max(rows, _ROWS_PER_BIT * nbits), rng)
-        if number < _ROUNDS - 2:  # weak columns come last, to mop up what strong ones leave
+        if number < rounds - 2:  # weak columns come last, to mop up what strong ones leave
             columns = columns[np.argsort(-np.linalg.norm(columns, axis=1), kind="stable")]
         bits = _bits(Frame.rounded(columns, ridge), sample)
         columns = _least_squares(bits, sample)

@@ -10,7 +10,7 @@ from ..kernels.route import LEAST_EFFORT, MOST_EFFORT
 from ..parallel import map_chunks, serial_blas
 from .basis import choose_axes
 from .binary_model import BinaryModel, scales
-from .centroids import Centroids, Clustering, kmeans, squared_lengths
+from .centroids import Centroids, Clustering, kmeans, neighbours_lists, squared_lengths
 from .digits import Digits, follow
 from .frame import Frame
 from .frame_training import rows_wanted, train_frame
@@ -19,6 +19,8 @@ from .shells import cluster_in_shells
 _ESTIMATORS = [Estimator(*pair) for pair in itertools.product((-1.0, -0.5, 0.0, 0.5), (1.0, 0.75, 0.5))]
 _JUDGING_ROWS, _JUDGING_ROWS_PER_LIST, _JUDGING_NEIGHBOURS = 4000, 300, 5
 _LISTS_TO_ADAPT = 128
+_TRIAL_QUERIES, _LEAST_TRIAL_QUERIES = 150, 20
+_DEFAULT_COVERAGE = 0.95
 
 
 def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int, reranked: bool) -> BinaryModel:
@@ -51,7 +53,23 @@ def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int, rerank
         model = BinaryModel(metric, centroids, Frame(frame.columns, basis, frame.ridge), noise, shells, gap)
         model.estimator = _best_estimator(model, x, clustering, rng)
         model.typical_scale = float(scales(model.encode(x[sample_rows(rows, 256, rng)])).mean())
+        queries = x[sample_rows(held_out_rows(len(x)), _TRIAL_QUERIES, rng)]
+        if len(queries) >= _LEAST_TRIAL_QUERIES:
+            wanted = neighbours_lists(x, clustering, queries, metric == "l2", rng)
+            model.needed_nprobe = _needed_nprobe(model, queries, wanted)
     return model
+
+
+def _needed_nprobe(model: BinaryModel, queries: Array, wanted: Array) -> int:
+    """With which the queries probe nearly all of their `wanted` lists. Unclustered data needs many."""
+    nprobe, count = 1, model.centroids.count
+    while nprobe < count:
+        routed = follow(model.routes, queries, nprobe)
+        probes = np.where(np.arange(routed.probes.shape[1]) < routed.counts[:, None], routed.probes, -1)
+        if (probes[:, None, :] == wanted[:, :, None]).any(axis=2).mean() >= _DEFAULT_COVERAGE:
+            break
+        nprobe += 1 + nprobe // 3
+    return min(nprobe, count)
 
 
 def _on_a_sphere(sample: Array) -> bool:

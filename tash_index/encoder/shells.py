@@ -15,11 +15,11 @@ from ..kernels.norms import log_polar
 from ..kernels.route import add_by_list
 from ..parallel import map_chunks, map_rows
 from ..storage import Tree, array_field
-from .centroids import Centroids, Clustering, kmeans, rows_wanted, squared_lengths
+from .centroids import Centroids, Clustering, kmeans, neighbours_lists, rows_wanted, squared_lengths
 
 _LENGTH_COLUMNS = 16  # one would dwarf the others when they are rounded to bytes
 _OPTIMISMS = (0.0, 0.025, 0.05, 0.075, 0.1, 0.14, 0.2, 0.3, 0.45, 0.7, 1.0)
-_TRIAL_QUERIES, _TRIAL_ROWS, _TRIAL_MATCHES = 300, 100_000, 6
+_TRIAL_QUERIES = 300
 _CHUNK = 8192
 
 
@@ -72,13 +72,10 @@ def cluster_in_shells(
 
 def _best_optimism(x: Array, clustering: Clustering, spreads: Array, rng: np.random.Generator) -> np.float32:
     """The share of each list's spread with which sample queries reach their best matches soonest."""
-    centroids, rows, lists, _ = clustering
+    centroids, _, lists, _ = clustering
     sizes = np.bincount(lists, minlength=centroids.count)
     queries = sample_rows(x, _TRIAL_QUERIES, rng)
-    chosen = sample_rows(np.arange(len(rows)), _TRIAL_ROWS, rng)
-    parts = map_chunks(lambda at: queries @ (x[rows[chosen[at]]] - centroids.centre).T, len(chosen), _CHUNK)
-    depth = min(_TRIAL_MATCHES, len(chosen))
-    wanted = lists[chosen[[np.argpartition(row, -depth)[-depth:].copy() for row in np.hstack(parts)]]]
+    wanted = neighbours_lists(x, clustering, queries, False, rng)
     products, reaches = queries @ centroids.spokes.T, np.sqrt(squared_lengths(queries))[:, None] * spreads
 
     def rows_scanned(optimism: float) -> float:

@@ -115,8 +115,9 @@ class IndexState:
     @property
     def nprobe(self) -> int:
         """How many inverted lists a query scans, on average."""
-        nlist = self.nlist
-        wanted = self._settings.nprobe or default_nprobe(nlist)
+        nlist, store = self.nlist, self._collection.store
+        usual = store.default_nprobe if isinstance(store, InvertedStore) else default_nprobe(nlist)
+        wanted = self._settings.nprobe or usual
         return min(wanted, nlist) if nlist else wanted
 
     @nprobe.setter

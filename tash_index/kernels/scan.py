@@ -16,7 +16,7 @@ from .compiler import inline, kernel, subroutine
 from .estimates import BASE, BLOCK_NUMBER, CURVE, MASK, PROBE, TILT, estimate_blocks, estimate_exactly
 from .route import Routed
 from .scratch import scratch
-from .select import LARGEST, SLACK, cut, cutoff, label_room, report, report_best, smallest
+from .select import LARGEST, SLACK, ZERO, cut, cutoff, label_room, report, report_best, smallest
 from .tables import MOST_LEVELS, Tables, build_tables
 from .vector import CACHE_LINE, at_most, load, lowest_bit, prefetch
 
@@ -108,11 +108,11 @@ def _plan_promising(
     values: Array,
 ) -> int:
     """Plan and prefetch the visits to a query's `wanted` nearest lists, and cross those out in `probes`."""
-    limit, count = LARGEST, np.int64(0)
+    limit, count = LARGEST, ZERO
     if wanted < len(probes):
         for j in range(len(probes)):
             values[j] = terms[first_probe + j, BASE]
-        limit = cutoff(values, len(probes), wanted, np.int64(0))[0]
+        limit = cutoff(values, len(probes), wanted, ZERO)[0]
     for j in range(len(probes)):
         if terms[first_probe + j, BASE] <= limit:
             count, probes[j] = _plan_visits(allowed, np.int64(probes[j]), j, visits, count), -1
@@ -132,7 +132,7 @@ def _first_shortlist(
     for j in range(found):
         best.values[query, j], best.labels[query, j] = (
             values[j],
-            _label(visits, np.int64(0), labels[j], first_probe),
+            _label(visits, ZERO, labels[j], first_probe),
         )
         worst = max(worst, values[j])
     best.counts[query], best.limits[query] = found, worst if found == best.size else LARGEST
@@ -204,10 +204,10 @@ def _scan_shared(
     for query in range(queries):
         for j in range(routed.counts[query]):
             ends[probes[query, j] + 1] += 1
-    count = total = np.int64(0)
+    count = total = ZERO
     for number in range(-1, len(ends) - 1):
         if number >= 0 and ends[number + 1]:
-            count = _plan_visits(allowed, number, np.int64(0), visits, count)
+            count = _plan_visits(allowed, number, ZERO, visits, count)
         ends[number + 1], total = total, total + ends[number + 1]
     for i in range(_MOST_AHEAD):
         visits[count + i, BLOCK_NUMBER] = 0
@@ -216,7 +216,7 @@ def _scan_shared(
             at = ends[probes[query, j] + 1]
             pairs[at, 0], pairs[at, 1], ends[probes[query, j] + 1] = query, query * nprobe + j, at + 1
 
-    first, ahead = np.int64(0), _ahead(blocks)
+    first, ahead = ZERO, _ahead(blocks)
     for number in range(len(ends) - 1):
         count = _blocks_in(allowed.table, number) if ends[number + 1] > ends[number] else 0
         for pair in range(ends[number], ends[number + 1]):

@@ -3,6 +3,8 @@
 Buffers of values need `SLACK` spare elements at the end. NaN and infinity are never chosen.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..arrays import Array
@@ -26,6 +28,7 @@ from .vector import (
 
 LANES = 16
 SLACK = 64
+ZERO: Any = np.int64(0)  # a literal 0 would make numba compile a callee once more
 _FEW = 32
 _MOST_RANKED = 320  # beyond this, sorting beats comparing all pairs
 INFINITY = np.float32(np.inf)
@@ -46,7 +49,7 @@ def _ranks(values: Array, start: int, count: int) -> tuple[Vec, Vec]:
 def cutoff(values: Array, count: int, k: int, spare: int) -> tuple[np.float32, int]:
     """A limit that `k` to `k + spare` values meet (more only if tied), and how many do."""
     if count <= _FEW:
-        few, ranks = _ranks(values, np.int64(0), count)
+        few, ranks = _ranks(values, ZERO, count)
         chosen = at_most(ranks, k - 1) & at_most(few, LARGEST)
         met = count_bits(chosen)
         return greatest_lane(where(chosen, few, -LARGEST)) if met >= k else LARGEST, met
@@ -80,8 +83,8 @@ def cut(values: Array, labels: Array, count: int, k: int) -> tuple[int, np.float
 
     Returns how many there are, and a limit that they meet and that no other value is below.
     """
-    limit, met = cutoff(values, count, k, np.int64(0))
-    kept = np.int64(0)
+    limit, met = cutoff(values, count, k, ZERO)
+    kept = ZERO
     for i in range(count):
         value = values[i]
         values[np.uint64(kept)], labels[np.uint64(kept)] = value, labels[i]
@@ -114,7 +117,7 @@ def smallest(values: Array, count: int, k: int, labels: Array, minima: Array) ->
         store(minima, group, least)
     limit = cutoff(minima, groups, k, k // 8)[0]
     # Branch-free: note the words that have survivors at the end of `labels`, then take them bit by bit.
-    found, word = np.int64(0), count
+    found, word = ZERO, count
     for start in range(0, count, SLACK):
         bits = at_most(load(values, start, SLACK), limit)
         labels[np.uint64(word)], labels[np.uint64(word + 1)] = bits, start

@@ -40,6 +40,7 @@ class _Filter(NamedTuple):
 class InvertedStore:
     def __init__(self, model: BinaryModel, lists: BlockLists | None = None) -> None:
         self._model, self.nlist = model, model.centroids.count
+        self.default_nprobe = max(default_nprobe(self.nlist), model.needed_nprobe)
         self._lists = lists or BlockLists.empty(self.nlist, model.frame.nbits // 8)
 
     @staticmethod
