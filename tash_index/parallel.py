@@ -3,7 +3,6 @@
 import functools
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -103,18 +102,6 @@ def map_chunks(
     if errors:
         raise errors.pop(0)
     return results
-
-
-def ahead(items: Iterator[Result]) -> Iterator[Result]:
-    """The items, none of them None. Another thread, if one is allowed, makes the next few meanwhile."""
-    if (depth := thread_count()) == 1:
-        yield from items
-        return
-    with ThreadPoolExecutor(1, "tash-ahead") as maker:
-        coming = deque(maker.submit(next, items, None) for _ in range(depth))
-        while (item := coming.popleft().result()) is not None:
-            coming.append(maker.submit(next, items, None))
-            yield item
 
 
 def map_rows(work: Callable[[Array], Array], x: Array, chunk: int, label: str | None = None) -> Array:

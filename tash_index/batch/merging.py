@@ -1,13 +1,11 @@
 """Joining indexes that share a model, with only the codes in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from .. import checks, progress
-from ..arrays import Array
-from ..collection import Collection, Encoded
+from ..collection import Encoded
 from ..ids import IdTable
 from ..index import TASHIndex
-from ..parallel import ahead
 from .locations import Location, Place
 from .scratch import Spill
 
@@ -24,12 +22,6 @@ def check_same_model(first: TASHIndex, other: TASHIndex, names: Sequence[object]
             f"{names[0]} and {names[1]} have different models, so their codes cannot be combined: "
             "build one index from all the vectors, or use tash add"
         )
-
-
-def _pieces(collection: Collection) -> Iterator[tuple[Array, Encoded]]:
-    live, step = collection.ids.live_rows(), _CHUNK_VALUES // collection.layout.d
-    for at in range(0, len(live), step):
-        yield live[at : at + step], collection.encoded(live[at : at + step])
 
 
 def merge_indexes(
@@ -53,11 +45,12 @@ def merge_indexes(
             next_id = checks.integer(theirs.ids.next_id + shift - 1, "the last id", -1) + 1
             if number:
                 merged.supervision = merged.supervision.merged(theirs.supervision, shift)
-            for rows, encoded in ahead(_pieces(theirs)):
+            live, step = theirs.ids.live_rows(), _CHUNK_VALUES // index.d
+            for rows in (live[at : at + step] for at in range(0, len(live), step)):
                 table.append(
                     theirs.ids.ids_of(rows) + shift, theirs.ids.keys.take(rows) if has_keys(index) else None
                 )
-                for spill, part in zip((codes, vectors), encoded, strict=True):
+                for spill, part in zip((codes, vectors), theirs.encoded(rows), strict=True):
                     if part is not None:
                         spill.append(part)
             table.next_id = max(table.next_id, next_id)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..collection import Encoded
-from ..parallel import ahead, thread_count
+from ..parallel import thread_count
 from ..storage import BadFileError
 from .locations import Location
 from .reader import VectorReader
@@ -120,7 +120,7 @@ def encode_shards(
     watch = Stopwatch()
     with watch("reading"):
         index = folder.model.read_index()
-    batches = ahead(reader.batches(shards[0].start, shards[-1].stop, [shard.start for shard in shards]))
+    batches = reader.batches(shards[0].start, shards[-1].stop, [shard.start for shard in shards])
     for number, start, stop in shards:
         index.reset()
         collection, waiting, parts, ids, keys = index._collection, [], [], [], []
