@@ -20,6 +20,8 @@ _ROWS_RERANKED_WHOLE = 2048  # a filter this small skips the codes
 _LEAST_DEFAULT_SHORTLIST = 40
 _CACHED_FILTERS = 4
 _MOST_QUERIES, _LEAST_SHARED_QUERIES = 2048, 8
+# Codes that fit the processor's cache gain nothing from large batches, whose tables would not fit.
+_CACHED_BYTES, _QUERIES_IF_CACHED = 12 << 20, 144
 _BYTES_PER_TASK = 1 << 31  # scanned between two chances for Ctrl-C
 _CANDIDATES_PER_TASK = 1 << 21
 _FIRST_RANGE_K, _RANGE_GROWTH, _RANGE_SAMPLE = 32, 6, 4096
@@ -94,11 +96,11 @@ class Search:
     def _queries_per_task(self, count: int, k: int) -> int:
         store, layout = self._collection.store, self._collection.layout
         scanned = self._available * (layout.nbits // 8 if self._every_row is None else 4 * layout.d)
+        most = _MOST_QUERIES
         if isinstance(store, InvertedStore) and self._allowed is None and self._every_row is None:
+            most = _MOST_QUERIES if scanned > _CACHED_BYTES else _QUERIES_IF_CACHED
             scanned = scanned * self.effort // store.nlist
-        limit = min(
-            _MOST_QUERIES, _BYTES_PER_TASK // (scanned + 1), _CANDIDATES_PER_TASK // self.shortlist(k)
-        )
+        limit = min(most, _BYTES_PER_TASK // (scanned + 1), _CANDIDATES_PER_TASK // self.shortlist(k))
         threads = thread_count()
         tasks = math.ceil(count / max(limit, 1) / threads) * threads
         return max(math.ceil(count / tasks), min(limit, _LEAST_SHARED_QUERIES))

@@ -12,7 +12,8 @@ from typing import Any, TypeVar, cast
 import numba
 import xxhash
 from numba.core import caching, serialize
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -77,7 +78,27 @@ class _KernelCache(caching.NullCache):
                 return
 
 
-def _compile(function: Function, **options: bool) -> Any:
+class _UnassembledLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _SubroutineCompiler(Compiler):
+    """Stops at LLVM IR. numba would optimise and assemble a subroutine, and again in each of its callers."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _UnassembledLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.flags.no_compile = True
+        # Nothing calls the entry point, but numba wants a distinct built-in there, as a key.
+        result = super().compile_extra(function)._replace(entry_point=object().__dir__)
+        result.target_context.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        return result
+
+
+def _compile(function: Function, **options: Any) -> Any:
     return numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **options)
 
 
@@ -106,11 +127,13 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
-def subroutine(function: Function) -> Any:
+def subroutine(function: Function, **options: bool) -> Any:
     """A step that only kernels call. It counts no references, so it cannot allocate or return arrays."""
-    return _compile(function, no_cpython_wrapper=True, _nrt=False)
+    return _compile(
+        function, no_cpython_wrapper=True, _nrt=False, pipeline_class=_SubroutineCompiler, **options
+    )
 
 
 def inline(function: Function) -> Any:
     """A subroutine for inner loops, merged into its caller."""
-    return _compile(function, no_cpython_wrapper=True, _nrt=False, forceinline=True)
+    return subroutine(function, forceinline=True)

@@ -20,9 +20,9 @@ from .select import LARGEST, SLACK, ZERO, cut, cutoff, label_room, report, repor
 from .tables import MOST_LEVELS, Tables, build_tables
 from .vector import CACHE_LINE, at_most, load, lowest_bit, prefetch
 
-_PREFETCH_BYTES = 3072
+_PREFETCH_BYTES = 6144
 _MOST_AHEAD = 64  # visits
-_SHARING = 2  # queries per list from which scanning list by list pays
+_SHARING = 4  # queries per list from which scanning list by list pays
 _LOW_WORD = 0xFFFFFFFF  # a label is the probe above the position
 
 
