@@ -14,7 +14,7 @@ from .centroids import Centroids, Clustering, kmeans, neighbours_lists, squared_
 from .digits import Digits, follow
 from .frame import Frame
 from .frame_training import rows_wanted, train_frame
-from .shells import cluster_in_shells
+from .shells import cluster_in_shells, favouring_long
 
 _ESTIMATORS = [Estimator(*pair) for pair in itertools.product((-1.0, -0.5, 0.0, 0.5), (1.0, 0.75, 0.5))]
 _JUDGING_ROWS, _JUDGING_ROWS_PER_LIST, _JUDGING_NEIGHBOURS = 4000, 300, 5
@@ -43,6 +43,8 @@ def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int, rerank
         )
 
         chosen = sample_rows(np.arange(len(rows)), rows_wanted(nbits), rng)
+        if shells:
+            chosen = favouring_long(clustering, len(chosen), nbits, rng)
         residuals = centroids.residuals(x[rows[chosen]], lists[chosen])
         lengths = np.sqrt(squared_lengths(residuals))
         # A list's only member leaves nothing but the centroid's rounding.

@@ -70,6 +70,14 @@ def cluster_in_shells(
     return clustering, Shells(sorter, least_length, _best_optimism(x, clustering, spreads, rng) * spreads)
 
 
+def favouring_long(clustering: Clustering, count: int, nbits: int, rng: np.random.Generator) -> Array:
+    """Places in the clustering's rows, drawn by squared length: long rows are the ones that queries find."""
+    centroids, _, lists, _ = clustering
+    odds = squared_lengths(centroids.centre + centroids.spokes).astype(np.float64)[lists] + 1e-60
+    odds = np.minimum(odds, np.sort(odds)[-min(2 * nbits, len(odds))])  # or a few would be memorised
+    return np.sort(rng.choice(len(odds), count, p=odds / odds.sum()))
+
+
 def _best_optimism(x: Array, clustering: Clustering, spreads: Array, rng: np.random.Generator) -> np.float32:
     """The share of each list's spread with which sample queries reach their best matches soonest."""
     centroids, _, lists, _ = clustering
