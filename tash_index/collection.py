@@ -96,8 +96,7 @@ class Collection:
         return Encoded(*(None if part is None else part.codes(rows) for part in (self.store, self.vectors)))
 
     def check_room(self, count: int) -> None:
-        if self.ids.rows + count > checks.MAX_ROWS:
-            raise ValueError(f"ntotal must be at most {checks.MAX_ROWS:,}, not {self.ids.rows + count:,}")
+        checks.integer(self.ids.rows + count, "ntotal", 0, checks.MAX_ROWS)
 
     def append(self, encoded: Encoded, ids: Array, keys: Any = None) -> None:
         """All of the rows or, on an error, none. The collection may keep the arrays of `encoded`."""

@@ -16,7 +16,6 @@ _AMPLE_TRAINING = 20_000
 _MISFIT = 2.0  # as a ratio of squared distances
 _MOST_MISFIT = 12.0  # what one row can count for
 _JUDGED_SINGLY = 64
-_SINGLE_ROW_STRIDE = 7  # judging every one-row add would slow it by a tenth
 _WINDOW = 512  # rows whose fit is judged together
 _DRIFTED_SHARE = 0.1
 _REMOVED_SHARE = 0.25
@@ -48,11 +47,8 @@ class Upkeep(NamedTuple):
         codes = encoded.codes
         if collection.store is None or codes is None or not len(codes):
             return self
-        if len(codes) == 1 and collection.ids.rows % _SINGLE_ROW_STRIDE:
-            return self
-        weight = _SINGLE_ROW_STRIDE if len(codes) == 1 else len(codes)
-        rows = self.window_rows + weight
-        misfit = self.window_misfit + weight * _misfit(collection.store, codes)
+        rows = self.window_rows + len(codes)
+        misfit = self.window_misfit + len(codes) * _misfit(collection.store, codes)
         if rows < _WINDOW:
             return Upkeep(self.drifted_rows, rows, misfit, self.warned)
         return Upkeep(self.drifted_rows + rows * bool(misfit > _MISFIT * rows), warned=self.warned)
