@@ -85,7 +85,8 @@ def _measure(rows: int, nlist: int | str) -> dict[str, str]:
             search = _seconds(lambda: index.search(queries, _K), rounds=3)
         resident, peak = _memory("VmRSS") - idle, _memory("VmHWM") - idle
         save = _seconds(lambda: write_index(index, Path(folder) / "index"))
-        load = _seconds(lambda: read_index(Path(folder) / "index"))
+        # The best of three: on a virtual machine, memory touched for the first time is many times slower.
+        load = min(_seconds(lambda: read_index(Path(folder) / "index")) for _ in range(3))
         truth = exact_neighbours(queries, _batches(rows), _K, "l2")
     return {
         "Lists": f"{index.nlist:,}",

@@ -83,6 +83,8 @@ class TASHIndex(Changes, Queries):
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
         """The index that `frozen_tree` described."""
+        if "transformed" in tree:
+            raise ValueError("it has a FAISS transform in front: open it with tash_index.faiss.read_index")
         index = cls.__new__(cls)
         TASHIndex.__init__(index, **tree["layout"])  # a subclass may take other arguments
         index._collection = Collection.restore(tree, index._collection.layout)

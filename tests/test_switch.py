@@ -180,7 +180,7 @@ def test_a_transform_that_changes_distances_is_applied(tmp_path):
     np.testing.assert_allclose(index.search(100 * X[:9], 1)[0], 1, atol=0.05)
     assert index.chain.size() == 1
     faiss.write_index(index, tmp_path / "index")
-    with pytest.raises(tash_index.BadFileError):
+    with pytest.raises(tash_index.BadFileError, match=r"tash_index\.faiss"):
         tash_index.read_index(tmp_path / "index")
     with pytest.raises(ValueError, match="transforms"):
         index.merge_from(faiss.clone_index(index.index))
