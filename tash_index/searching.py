@@ -23,7 +23,7 @@ _MOST_QUERIES, _LEAST_SHARED_QUERIES = 2048, 8
 # Codes that fit the processor's cache gain nothing from large batches, whose tables would not fit.
 _CACHED_BYTES, _QUERIES_IF_CACHED = 12 << 20, 144
 _BYTES_PER_TASK = 1 << 31  # scanned between two chances for Ctrl-C
-_CANDIDATES_PER_TASK = 1 << 21
+_CANDIDATES_PER_TASK = _PROBES_PER_TASK = 1 << 21
 _FIRST_RANGE_K, _RANGE_GROWTH, _RANGE_SAMPLE = 32, 6, 4096
 
 
@@ -101,6 +101,8 @@ class Search:
             most = _MOST_QUERIES if scanned > _CACHED_BYTES else _QUERIES_IF_CACHED
             scanned = scanned * self.effort // store.nlist
         limit = min(most, _BYTES_PER_TASK // (scanned + 1), _CANDIDATES_PER_TASK // self.shortlist(k))
+        if isinstance(store, InvertedStore):  # a filter may probe every list
+            limit = min(limit, _PROBES_PER_TASK // (self.effort if self._allowed is None else store.nlist))
         threads = thread_count()
         tasks = math.ceil(count / max(limit, 1) / threads) * threads
         return max(math.ceil(count / tasks), min(limit, _LEAST_SHARED_QUERIES))
