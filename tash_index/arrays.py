@@ -26,11 +26,15 @@ def sample_rows(x: Array, most: int, rng: np.random.Generator) -> Array:
     return x if len(x) <= most else x[np.sort(rng.choice(len(x), most, replace=False))]
 
 
+def squared_lengths(rows: Array) -> Array:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
 def typical_rows(x: Array) -> Array:
     """`x` without the few rows that lie so far out that they would carry off its mean and spread."""
     some = x[:: len(x) // 512 + 1]
     offsets = x - np.median(some, axis=0)
-    squares = np.einsum("ij,ij->i", offsets, offsets)
+    squares = squared_lengths(offsets)
     limit = _OUTLYING**2 * float(np.quantile(squares, 0.9))
     return x[squares <= limit] if 0 < limit < squares.max() else x
 

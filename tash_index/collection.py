@@ -46,7 +46,7 @@ class Collection:
     supervision: Supervision = field(default_factory=Supervision)
     trained_rows: int = 0
     trains_itself: bool = True  # no caller has chosen the training data
-    filters: dict[Any, Any] = field(default_factory=dict, init=False)  # prepared; dropped on any change
+    filters: dict[Any, Any] = field(default_factory=dict, init=False)  # and search plans; dropped on a change
 
     @classmethod
     def untrained(cls, layout: Layout, space: Space | None = None) -> Self:

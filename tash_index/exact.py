@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Array
+from .arrays import Array, squared_lengths
 from .kernels.matmul import FixedMatrix
 from .kernels.nearest import merge_nearest
 from .parallel import map_chunks
@@ -57,7 +57,7 @@ def exact_neighbours(queries: Array, chunks: Iterable[Array], k: int, metric: Me
 
 def _merge_block(queries: Array, block: Array, first: int, is_l2: bool, scores: Array, rows: Array) -> None:
     matrix = FixedMatrix(block.T * np.float32(-2 if is_l2 else -1))
-    offsets = np.einsum("ij,ij->i", block, block) * is_l2
+    offsets = squared_lengths(block) * is_l2
 
     def merge(part: slice) -> None:
         merge_nearest(matrix.apply(queries[part]), offsets, first, scores[part], rows[part])

@@ -17,7 +17,7 @@ import numpy as np
 from numba import typeof, types
 
 from .. import checks
-from ..arrays import Array, aligned_zeros
+from ..arrays import Array, aligned_zeros, squared_lengths
 from ..kernels import codec
 from ..kernels.blocks import BIAS_UNIT, LEAST_STORED_SCALE, SCALE_SHIFT, TRAILING_BYTES
 from ..kernels.code_fields import Estimator, assemble_codes, split_residuals
@@ -25,7 +25,7 @@ from ..kernels.pipeline import Plan
 from ..kernels.route import LIST_LANES
 from ..kernels.scan import Model
 from ..storage import Tree
-from .centroids import Centroids, squared_lengths
+from .centroids import Centroids
 from .digits import Digits, make_routes
 from .frame import Frame
 from .shells import Shells

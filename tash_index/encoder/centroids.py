@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .. import checks, progress
-from ..arrays import Array, sample_rows, typical_rows
+from ..arrays import Array, sample_rows, squared_lengths, typical_rows
 from ..kernels.route import Routes, add_by_list
 from ..parallel import map_chunks, map_rows
 from ..storage import Tree, array_field
@@ -17,10 +17,6 @@ _LEAST_SAMPLE = 10_000
 _CHUNK = 960
 _TRIAL_ROWS = 50_000
 _TOLERATED_ROUNDING = 0.02  # of the squared residual
-
-
-def squared_lengths(rows: Array) -> Array:
-    return np.einsum("ij,ij->i", rows, rows)
 
 
 class Centroids:

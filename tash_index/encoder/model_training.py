@@ -4,13 +4,13 @@ import itertools
 
 import numpy as np
 
-from ..arrays import Array, held_out_rows, sample_rows
+from ..arrays import Array, held_out_rows, sample_rows, squared_lengths
 from ..kernels.code_fields import Estimator
 from ..kernels.route import LEAST_EFFORT, MOST_EFFORT
 from ..parallel import map_chunks, serial_blas
 from .basis import choose_axes
 from .binary_model import BinaryModel, scales
-from .centroids import Centroids, Clustering, kmeans, neighbours_lists, squared_lengths
+from .centroids import Centroids, Clustering, kmeans, neighbours_lists
 from .digits import Digits, follow
 from .frame import Frame
 from .frame_training import rows_wanted, train_frame
@@ -26,7 +26,8 @@ _DEFAULT_COVERAGE = 0.95
 def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int, reranked: bool) -> BinaryModel:
     """At most one list per row of `x`. If searches are `reranked`, the model may trade accuracy for speed."""
     rng = np.random.default_rng(seed)
-    usable = np.delete(np.arange(len(x)), held_out_rows(len(x)) if len(x) >= 2 * nlist else [])
+    held_out = held_out_rows(len(x))
+    usable = np.delete(np.arange(len(x)), held_out if len(x) >= 2 * nlist else [])
     with serial_blas():
         spherical = metric == "cosine" or (metric == "ip" and _on_a_sphere(sample_rows(x, 2048, rng)))
         if metric == "l2" or spherical:
@@ -51,11 +52,11 @@ def train_model(x: Array, metric: str, nbits: int, nlist: int, seed: int, rerank
         telling = (lengths > 0) & (np.bincount(lists)[lists[chosen]] > 1)
         frame, noise = train_frame(residuals[telling] / lengths[telling, None], axes, nbits, rng)
 
-        gap = 0.0 if shells else _typical_gap(centroids, x[held_out_rows(len(x))])
+        gap = 0.0 if shells else _typical_gap(centroids, x[held_out])
         model = BinaryModel(metric, centroids, Frame(frame.columns, basis, frame.ridge), noise, shells, gap)
         model.estimator = _best_estimator(model, x, clustering, rng)
         model.typical_scale = float(scales(model.encode(x[sample_rows(rows, 256, rng)])).mean())
-        queries = x[sample_rows(held_out_rows(len(x)), _TRIAL_QUERIES, rng)]
+        queries = x[sample_rows(held_out, _TRIAL_QUERIES, rng)]
         if len(queries) >= _LEAST_TRIAL_QUERIES:
             wanted = neighbours_lists(x, clustering, queries, metric == "l2", rng)
             model.needed_nprobe = _needed_nprobe(model, queries, wanted)
@@ -85,7 +86,7 @@ def _typical_gap(centroids: Centroids, queries: Array) -> float:
     """The gap at which a query probes nprobe lists, such that these queries do so on average."""
     if centroids.count < _LISTS_TO_ADAPT or not len(queries):
         return 0.0
-    gaps = follow(centroids.routes(None), queries, 1).gaps
+    gaps = follow(centroids.nearest, queries, 1).gaps
     trials = np.quantile(gaps, np.linspace(0.02, 0.98, 49))
     efforts = np.clip(trials[:, None] / gaps, LEAST_EFFORT, MOST_EFFORT).mean(axis=1)
     return float(trials[np.abs(efforts - 1).argmin()])

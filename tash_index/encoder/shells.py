@@ -10,12 +10,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .. import checks
-from ..arrays import Array, sample_rows, typical_rows
+from ..arrays import Array, sample_rows, squared_lengths, typical_rows
 from ..kernels.norms import log_polar
 from ..kernels.route import add_by_list
 from ..parallel import map_chunks, map_rows
 from ..storage import Tree, array_field
-from .centroids import Centroids, Clustering, kmeans, neighbours_lists, rows_wanted, squared_lengths
+from .centroids import Centroids, Clustering, kmeans, neighbours_lists, rows_wanted
 
 _LENGTH_COLUMNS = 16  # one would dwarf the others when they are rounded to bytes
 _OPTIMISMS = (0.0, 0.025, 0.05, 0.075, 0.1, 0.14, 0.2, 0.3, 0.45, 0.7, 1.0)

@@ -8,7 +8,7 @@ Matrices have the paper's shapes, except that samples are rows: `x` is Xᵀ and 
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, squared_lengths
 from ..parallel import cross_product, map_chunks, map_rows
 from . import antisparse
 
@@ -107,7 +107,7 @@ class Training:
 
     def _costs(self, codes: Array, atoms: Array, targets: Array) -> Array:
         errors = codes @ atoms - targets
-        return np.einsum("ij,ij->i", errors, errors) / 2 + self.lam * np.abs(codes).max(axis=1)
+        return squared_lengths(errors) / 2 + self.lam * np.abs(codes).max(axis=1)
 
 
 def _update_atoms(atoms: Array, gram: Array, slopes: Array) -> None:
