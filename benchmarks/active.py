@@ -12,7 +12,7 @@ import numpy as np
 
 from tash_index import TASHIndex, clone_index
 from tash_index.active import ActiveLearner, Criteria, at_random
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 from .datasets import Dataset, add_data_option, load
 from .timing import hardware, markdown_table, recall

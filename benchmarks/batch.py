@@ -21,10 +21,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 from tash_index.batch import VectorReader
-from tash_index.exact import exact_neighbours
 from tash_index.index import read_index
+from tash_index.operations.exact import exact_neighbours
 
 from .datasets import add_data_option, locate
 from .timing import hardware, markdown_table

@@ -13,7 +13,7 @@ import faiss
 import h5py
 import numpy as np
 
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 from .recipes import RECIPES
 

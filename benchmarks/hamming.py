@@ -12,12 +12,13 @@ from typing import cast
 import faiss
 import numpy as np
 
-from tash_index.arrays import Array, sample_rows
-from tash_index.encoder.rescoring import Rescoring
-from tash_index.parallel import map_rows
-from tash_index.stores.hamming import FlatStore
-from tash_index.stores.multihash import MultiHashStore
-from tash_index.stores.protocol import Layout, Metric
+from tash_index.base.arrays import Array, sample_rows
+from tash_index.base.metrics import Metric
+from tash_index.base.parallel import map_rows
+from tash_index.encoder.hamming import Rescoring
+from tash_index.stores.hamming.flat import FlatStore
+from tash_index.stores.hamming.multihash import MultiHashStore
+from tash_index.stores.protocol import Layout
 
 from .datasets import Dataset, add_data_option, faiss_metric, ground_truth, load
 from .timing import best_times, hardware, markdown_table, recall, threads

@@ -16,7 +16,7 @@ import faiss
 import numpy as np
 
 import tash_index.faiss as switched
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 from .datasets import add_data_option, load
 from .switch import add_cache_option, filled, native_index

@@ -13,7 +13,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 Arrays = dict[str, Array]
 Locate = Callable[[str], Path]

@@ -21,8 +21,8 @@ from pathlib import Path
 import numpy as np
 
 from tash_index import TASHIndex, read_index, warm_up, write_index
-from tash_index.arrays import Array
-from tash_index.exact import exact_neighbours
+from tash_index.base.arrays import Array
+from tash_index.operations.exact import exact_neighbours
 
 from .timing import best_times, hardware, markdown_table, threads
 

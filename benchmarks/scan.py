@@ -10,9 +10,9 @@ import numba
 import numpy as np
 
 from tash_index import TASHIndex
-from tash_index.arrays import Array, aligned_zeros
+from tash_index.base.arrays import Array, aligned_zeros
 from tash_index.kernels.blocks import SIDE_BYTES
-from tash_index.kernels.vector import REGISTER_BYTES, load, lookup, splat, store
+from tash_index.kernels.simd.vector import REGISTER_BYTES, load, lookup, splat, store
 
 from .timing import best_times, hardware, markdown_table, threads
 

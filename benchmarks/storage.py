@@ -18,7 +18,7 @@ import faiss
 import numpy as np
 
 from tash_index import TASHIndex, read_index, write_index
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 from .timing import best_times, hardware, markdown_table, threads
 

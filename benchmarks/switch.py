@@ -15,7 +15,7 @@ from typing import Any
 import faiss
 
 import tash_index.faiss as switched
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 from .datasets import Dataset, add_data_option, faiss_metric, load
 from .timing import best_times, hardware, markdown_table, recall, threads

@@ -14,7 +14,7 @@ import faiss
 import numpy as np
 import threadpoolctl
 
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 from .datasets import Dataset, exact_distances
 

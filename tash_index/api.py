@@ -1,9 +1,7 @@
 """The public names of `tash_index`."""
 
 from .active import ActiveLearner
-from .building import build
 from .encoder.tash import TASH
-from .factory import index_factory
 from .index import (
     TASHIndex,
     UnknownIdError,
@@ -13,11 +11,13 @@ from .index import (
     serialize_index,
     write_index,
 )
-from .parameters import SearchParameters
-from .refinement import RefineReport
+from .index.building import build
+from .index.factory import index_factory
+from .operations.refinement import RefineReport
+from .operations.tuning import TuneReport
+from .operations.upkeep import DecayWarning
+from .search.parameters import SearchParameters
 from .storage import BadFileError
-from .tuning import TuneReport
-from .upkeep import DecayWarning
 from .warmup import warm_up
 
 __all__ = [

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from . import progress
 from .active import ActiveLearner
+from .base import progress
 from .encoder.tash import TASH
 from .index import TASHIndex, clone_index
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tash_index import TASHIndex, clone_index, serialize_index
-from tash_index.collection import Encoded
+from tash_index.collection.collection import Encoded
 
 ROOT = Path(__file__).parents[1]
 D, NBITS, ROWS = 19, 96, 600  # no multiple of any vector width

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tash_index import checks
+from tash_index.base import checks
 from tash_index.batch import read_vectors
 
 from ..timing import hardware

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import faiss
 import numpy as np
 
-from tash_index.arrays import Array, sample_rows
-from tash_index.encoder.tash_start import principal_axes, tight_frame, turn_towards_signs
+from tash_index.base.arrays import Array, sample_rows
+from tash_index.encoder.tash.start import principal_axes, tight_frame, turn_towards_signs
 
 Embedding = Callable[[Array], Array]
 Generator = np.random.Generator

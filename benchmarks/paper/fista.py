@@ -3,13 +3,13 @@
 import numba
 import numpy as np
 
-from tash_index.arrays import Array, aligned_zeros
+from tash_index.base.arrays import Array, aligned_zeros
+from tash_index.base.parallel import map_rows
 from tash_index.encoder.tash import TASH
-from tash_index.encoder.tash_training import CHUNK_ROWS
+from tash_index.encoder.tash.training import CHUNK_ROWS
 from tash_index.kernels.antisparse import ROWS_PER_TILE, clip_level
 from tash_index.kernels.matmul import PANEL, FixedMatrix, accumulate
-from tash_index.kernels.vector import load, maximum, minimum, store
-from tash_index.parallel import map_rows
+from tash_index.kernels.simd.vector import load, maximum, minimum, store
 
 from .protocol import Encoder
 

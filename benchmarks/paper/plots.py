@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 from .protocol import Counts
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import faiss
 import numpy as np
 
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 Encoder = Callable[[Array], Array]  # float32 rows to packed bits
 

@@ -6,7 +6,7 @@ from typing import Any
 import faiss
 
 import tash_index
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 from ..datasets import Dataset, faiss_metric
 from ..timing import best_times

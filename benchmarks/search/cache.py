@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 from ..datasets import Dataset
 

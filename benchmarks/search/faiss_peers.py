@@ -9,7 +9,7 @@ import faiss
 import numpy as np
 from faiss.contrib.ivf_tools import add_preassigned
 
-from tash_index.arrays import Array, sample_rows
+from tash_index.base.arrays import Array, sample_rows
 
 from ..datasets import faiss_metric
 from .cache import Cache

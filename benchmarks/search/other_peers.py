@@ -8,7 +8,7 @@ from typing import Any, Literal
 import faiss
 import numpy as np
 
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 from .searcher import Config, Family, Searcher, Setting, partition
 

@@ -6,7 +6,7 @@ import faiss
 import numpy as np
 import scipy.linalg
 
-from tash_index.arrays import Array, sample_rows
+from tash_index.base.arrays import Array, sample_rows
 
 _TRAINING_ROWS = 10_000
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from tash_index.arrays import Array
+from tash_index.base.arrays import Array
 
 from ..timing import best_times, threads
 from .cache import Cache

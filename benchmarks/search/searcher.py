@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import faiss
 import numpy as np
 
-from tash_index.arrays import Array, sample_rows
+from tash_index.base.arrays import Array, sample_rows
 
 from ..datasets import faiss_metric
 from .cache import Cache

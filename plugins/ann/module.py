@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from tash_index import TASHIndex
-from tash_index.arrays import Array
-from tash_index.layout import default_nbits
-from tash_index.stores.inverted import automatic_nlist
+from tash_index.base.arrays import Array
+from tash_index.collection.layout import default_nbits
+from tash_index.stores.lists.store import automatic_nlist
 from tash_index.stores.protocol import Layout
 
 from ..base.module import BaseANN

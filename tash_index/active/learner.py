@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks, progress
-from ..arrays import Array
-from ..collection import Collection, Source
-from ..encoder.pair_map import PairModel, Weights
-from ..index import TASHIndex
-from ..parallel import serial_blas
-from ..refinement import RefineReport, known_answers, pair_model
+from ..base import checks, progress
+from ..base.arrays import Array
+from ..base.parallel import serial_blas
+from ..collection.collection import Collection, Source
+from ..encoder.pairs.linear_map import PairModel, Weights
+from ..index import TASHIndex, access
+from ..operations.refinement import RefineReport, known_answers, pair_model
 from .strategies import Candidates, Criteria, Strategy
 from .view import View
 
@@ -46,19 +46,20 @@ class ActiveLearner:
         self._model: PairModel | None = None
         self._weights: Weights | None = None
         self._modelled_items = 0
-        with index._writing() as collection:
+        with access.writing(index) as collection:
             self._ids = None if vectors is None else index.ids
             self._source(collection)
 
     @property
     def labels(self) -> tuple[Array, Array]:
         """The index's labelled pairs, int64 (m, 2), and whether each is similar."""
-        return self.index._collection.supervision.labels()[:2]
+        with access.reading(self.index) as collection:
+            return collection.supervision.labels()[:2]
 
     def propose(self, count: int = _ROUND) -> Array:
         """int64 (count, 2) ids that were never labelled, skipped or proposed; fewer if no more are left."""
         count = checks.integer(count, "count", 0, _MOST_PROPOSED)
-        with self.index._writing() as collection, serial_blas():
+        with access.writing(self.index) as collection, serial_blas():
             source = self._source(collection)
             asked = np.concatenate([collection.supervision.pairs, self._proposed])
             start = len(asked)
@@ -74,7 +75,7 @@ class ActiveLearner:
 
     def record(self, pairs: Any, similar: Any) -> None:
         """Store answers in the index without re-encoding it. They guide proposals at once."""
-        with self.index._writing() as collection:
+        with access.writing(self.index) as collection:
             collection.supervision = collection.supervision.answered(
                 *known_answers(collection.ids, pairs, similar)
             )
@@ -99,7 +100,8 @@ class ActiveLearner:
         try:
             with progress.shown(bool(self.index.verbose)), progress.bar("Asking", budget) as advance:
                 while budget:
-                    known = len(self.index._collection.supervision.pairs)
+                    with access.reading(self.index) as collection:
+                        known = len(collection.supervision.pairs)
                     pairs = self.propose(min(budget, batch, max(_FIRST_ROUND, known // 2)))
                     if not len(pairs):
                         break

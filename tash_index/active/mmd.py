@@ -5,7 +5,7 @@ Pairs are arrays (2, m, k): the first items' embeddings, then the second items'.
 
 import numpy as np
 
-from ..arrays import Array
+from ..base.arrays import Array
 
 
 def pair_distance(x: Array, t: Array) -> Array:

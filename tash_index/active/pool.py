@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..arrays import Array
-from ..encoder.pair_groups import Groups
-from ..encoder.pair_map import sigmoid
-from ..supervision import pair_keys
+from ..base.arrays import Array
+from ..collection.supervision import pair_keys
+from ..encoder.pairs.groups import Groups
+from ..encoder.pairs.linear_map import sigmoid
 
 POOL = 2000
 _DOUBT_PER_QUESTION = 0.25  # newcomers are drawn until their chances of a "no" add up to this

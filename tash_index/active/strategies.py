@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import checks
-from ..arrays import Array
+from ..base import checks
+from ..base.arrays import Array
 from .mmd import GreedyMMD, pair_kernel
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..arrays import Array, sample_rows
-from ..collection import Collection, Source
-from ..encoder.pair_groups import Groups
-from ..encoder.pair_map import Items, PairModel, Weights
-from ..refinement import items_of
+from ..base.arrays import Array, sample_rows
+from ..collection.collection import Collection, Source
+from ..encoder.pairs.groups import Groups
+from ..encoder.pairs.linear_map import Items, PairModel, Weights
+from ..operations.refinement import items_of
 from .pool import POOL, GroupQuestions, random_pairs, unasked
 from .strategies import Candidates
 

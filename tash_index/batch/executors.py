@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import faiss
 
-from .. import progress
-from ..parallel import thread_count
+from ..base import progress
+from ..base.parallel import thread_count
 from .reader import VectorReader
 from .shards import Shard, ShardFolder, Stopwatch, encode_shards, grouped
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import xxhash
 
-from .. import checks, progress
-from ..arrays import Array
-from ..index import TASHIndex
+from ..base import checks, progress
+from ..base.arrays import Array
+from ..index import TASHIndex, access
+from ..operations.tuning import TuneReport
 from ..storage import FORMAT_VERSION
 from ..storage.tree import tree_bytes
 from ..stores.protocol import Layout
-from ..tuning import TuneReport
 from . import planning
 from .executors import run_shards
 from .locations import Location, Place
@@ -164,7 +164,9 @@ class _Job:
 
     def _fits(self, layout: Layout, index: TASHIndex) -> bool:
         """Also learns by how much the estimates for other layouts will fall short."""
-        size, self._id_bytes = index.nbytes + planning.FILE_OVERHEAD, tree_bytes(index._collection.ids.tree())
+        size = index.nbytes + planning.FILE_OVERHEAD
+        with access.reading(index) as collection:
+            self._id_bytes = tree_bytes(collection.ids.tree())
         excess = size - self._id_bytes - planning.estimated_bytes(layout, len(self.reader))
         self._excess_per_bit = max(excess, 0) // layout.nbits
         return self.settings.memory is None or size <= self.settings.memory

@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 
-from .. import checks, progress
-from ..collection import Encoded
-from ..ids import IdTable
+from ..base import checks, progress
+from ..collection.collection import Encoded
+from ..collection.ids import IdTable
 from ..index import TASHIndex
 from .locations import Location, Place
 from .scratch import Spill
 
 _CHUNK_VALUES = 1 << 21
-
-
-def has_keys(index: TASHIndex) -> bool:
-    return bool(index._collection.ids.keys)
 
 
 def check_same_model(first: TASHIndex, other: TASHIndex, names: Sequence[object]) -> None:
@@ -48,7 +44,7 @@ def merge_indexes(
             live, step = theirs.ids.live_rows(), _CHUNK_VALUES // index.d
             for rows in (live[at : at + step] for at in range(0, len(live), step)):
                 table.append(
-                    theirs.ids.ids_of(rows) + shift, theirs.ids.keys.take(rows) if has_keys(index) else None
+                    theirs.ids.ids_of(rows) + shift, theirs.ids.keys.take(rows) if index.has_keys else None
                 )
                 for spill, part in zip((codes, vectors), theirs.encoded(rows), strict=True):
                     if part is not None:

@@ -5,15 +5,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .. import checks
-from ..arrays import Array, held_out_rows
+from ..base import checks
+from ..base.arrays import Array, held_out_rows
+from ..base.metrics import checked_metric
+from ..collection.layout import checked_layout, default_nbits, store_class
+from ..encoder.space import Space
 from ..kernels.blocks import BLOCK
-from ..layout import checked_layout, checked_metric, default_nbits, store_class
-from ..space import Space
-from ..stores.inverted import automatic_nlist
+from ..operations.tuning import checked_target, choose_rerank
+from ..stores.lists.store import automatic_nlist
 from ..stores.protocol import Layout
 from ..stores.rerank import VALUE_TYPES, RerankStore
-from ..tuning import checked_target, choose_rerank
 
 FILE_OVERHEAD = 12_000  # bytes of Arrow's framing, at most
 

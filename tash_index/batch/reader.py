@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .. import checks, progress
-from ..arrays import Array
-from ..parallel import map_chunks
+from ..base import checks, progress
+from ..base.arrays import Array
+from ..base.parallel import map_chunks
 from ..storage.format import MAGIC, MARK, TRAILER
 from .formats import FORMATS, Columns, VectorFile
 from .formats.base import listed

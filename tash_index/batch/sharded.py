@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..arrays import Array
+from ..base import checks
+from ..base.arrays import Array
 from ..index import TASHIndex
 from .locations import Location, Place
 from .merging import check_same_model

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..collection import Encoded
-from ..parallel import thread_count
+from ..base.parallel import thread_count
+from ..collection.collection import Encoded
 from ..storage import BadFileError
 from .locations import Location
 from .reader import VectorReader

@@ -15,8 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Returns 0, or else non-zero after one line on standard error."""
     options = parser().parse_args(argv)
     try:
-        from .. import progress
-        from ..blas import give_faiss_numpys_kernel
+        from ..base import progress
+        from ..base.blas import give_faiss_numpys_kernel
         from .reporting import show
 
         give_faiss_numpys_kernel()

@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..arrays import Array
+from ..base.arrays import Array
 from ..batch import InputError
 from ..batch.delimited import Line, best_separator, lines
 from ..batch.locations import Location
-from ..batch.merging import has_keys
 from ..batch.reader import naming
 from ..index import TASHIndex
 from .tables import readings
@@ -104,7 +103,7 @@ def numeric_ids(index: TASHIndex, answers: list[Answer]) -> Array:
     names = [(answer, name) for answer in answers for name in answer.names]
     forms = [[name] if answer.is_verbatim else readings(name) for answer, name in names]
     known: dict[str, int] = {}
-    if has_keys(index):
+    if index.has_keys:
         found = index.ids_with_keys({text for texts in forms for text in texts if text})
         known = dict(zip(index.keys_of(found), found.tolist(), strict=True))
     ids = []

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ..batch import BuildSettings, VectorReader, build_index, dask_executor, merge_indexes
 from ..batch.formats.base import listed
 from ..batch.locations import Location
-from ..batch.merging import check_same_model, has_keys
+from ..batch.merging import check_same_model
 from ..batch.outputs import check_output
 from ..batch.reader import find_files
 from ..batch.sharded import apply_tuning, shard_files
@@ -54,7 +54,7 @@ def build(options: Namespace) -> Facts:
 def add(options: Namespace) -> Facts:
     with updating(options, options.inputs) as (index, output):
         reader = reader_for(index.d, options.inputs, options.column, options.id_column)
-        before, was_named = index.ids, has_keys(index)
+        before, was_named = index.ids, index.has_keys
         if was_named and not options.id_column:
             raise ValueError(f"{options.index} has string ids, so the new vectors need --id-column")
         added = []
@@ -66,7 +66,7 @@ def add(options: Namespace) -> Facts:
                 index.add(vectors, keys=keys)
             added.append(ids if keys is None else keys)
         if options.id_column:
-            named = index.ids_with_keys(pa.concat_arrays(added)) if has_keys(index) else np.concatenate(added)
+            named = index.ids_with_keys(pa.concat_arrays(added)) if index.has_keys else np.concatenate(added)
             if repeated := np.isin(before, named).sum():
                 warnings.warn(
                     f"{repeated:,} ids were in the index already; old and new are both kept", stacklevel=1
@@ -110,7 +110,7 @@ def _needs_shift(groups: list[list[Location]]) -> bool:
             index = file.read_index()
             check_same_model(first, index, (groups[0][0], file))
             own.append(index.ids)
-            all_named &= has_keys(index)
+            all_named &= index.has_keys
         ids.append(np.unique(np.concatenate(own)))
     ordered = np.sort(np.concatenate(ids))
     clashes = ordered[1:][ordered[1:] == ordered[:-1]]

@@ -5,7 +5,6 @@ from argparse import Namespace
 import faiss
 
 from ..batch.locations import Location
-from ..batch.merging import has_keys
 from ..batch.outputs import check_output
 from ..batch.reader import is_index
 from ..index import TASHIndex
@@ -26,7 +25,7 @@ def _to_faiss(source: Location, output: Location) -> Facts:
     exported = index.to_faiss()
     with output.replacing() as file:
         faiss.write_index(exported, faiss.PyCallbackIOWriter(file.write))
-    notes = ["FAISS has no string ids, so the items have their row numbers"] * has_keys(index)
+    notes = ["FAISS has no string ids, so the items have their row numbers"] * index.has_keys
     notes += ["the FAISS index ranks by the codes alone, without the rerank store"] * bool(index.rerank)
     return {"format": "faiss", "ntotal": exported.ntotal, "notes": notes}
 
@@ -42,5 +41,5 @@ def _from_faiss(source: Location, output: Location) -> Facts:
             ) from error
     index = TASHIndex.from_faiss(theirs)
     output.write_index(index)
-    layout = layout_facts(index._collection.layout, index.nlist)
+    layout = layout_facts(index.layout, index.nlist)
     return {"format": "tash", "ntotal": index.ntotal, **layout, **settings_of(index)}

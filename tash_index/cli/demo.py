@@ -15,14 +15,14 @@ import faiss
 import numpy as np
 import threadpoolctl
 
-from .. import progress
-from ..arrays import Array, sample_rows
+from ..base import progress
+from ..base.arrays import Array, sample_rows
 from ..batch import VectorReader
-from ..building import build
-from ..exact import Truth, exact_neighbours
+from ..encoder.space import Space
 from ..index import TASHIndex, read_index, write_index
-from ..parameters import SearchParameters
-from ..space import Space
+from ..index.building import build
+from ..operations.exact import Truth, exact_neighbours
+from ..search.parameters import SearchParameters
 from .evaluating import least_seconds
 from .reporting import Facts
 

@@ -7,16 +7,16 @@ from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
-from .. import progress
-from ..arrays import Array
+from ..base import progress
+from ..base.arrays import Array
+from ..base.parallel import thread_count
 from ..batch.locations import Location
 from ..batch.outputs import check_output
 from ..batch.reader import find_files
-from ..exact import exact_neighbours
-from ..index import TASHIndex
-from ..parallel import thread_count
-from ..parameters import SearchParameters
-from ..tuning import _Trial
+from ..index import TASHIndex, access
+from ..operations.exact import exact_neighbours
+from ..operations.tuning import _Trial
+from ..search.parameters import SearchParameters
 from .reporting import Facts
 from .shared import asked_settings, given_queries, given_vectors, settings_of
 
@@ -44,7 +44,8 @@ def eval_(options: Namespace) -> Facts:
         raise ValueError(f"{source} has {index.ntotal} items, too few to evaluate")
     k, given = min(options.k, index.ntotal - 1), given_queries(index.d, options)
     vectors = given_vectors(index, options)
-    trial = _Trial(index._collection, k, given, vectors)
+    with access.reading(index) as collection:
+        trial = _Trial(collection, k, given, vectors)
     queries = trial._queries
     current = SearchParameters(**settings_of(index)).overridden(asked_settings(options))
 
@@ -99,9 +100,9 @@ def _around(current: SearchParameters, index: TASHIndex) -> list[SearchParameter
 
 
 def _exact_speed(index: TASHIndex, queries: Array, k: int) -> tuple[float, list[str]]:
-    collection = index._collection
-    rows = collection.ids.live_rows()[: _EXACT_VALUES // index.d]
-    base, mapped = collection.space.apply(collection.reconstruct(rows)), collection.space.apply(queries)
+    with access.reading(index) as collection:
+        rows = collection.ids.live_rows()[: _EXACT_VALUES // index.d]
+        base, mapped = collection.space.apply(collection.reconstruct(rows)), collection.space.apply(queries)
     seconds = least_seconds(partial(exact_neighbours, mapped, [base], k, index.metric))
     notes = [f"exact search was timed on {len(rows):,} items and scaled to all"] * (len(rows) < index.ntotal)
     return len(queries) / seconds * len(rows) / index.ntotal, notes

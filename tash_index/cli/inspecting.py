@@ -5,8 +5,8 @@ from argparse import Namespace
 
 from ..batch import ShardedIndex
 from ..batch.locations import Location
-from ..batch.merging import has_keys
-from ..kernels.compiler import cache_folders
+from ..index import access
+from ..kernels.simd.compiler import cache_folders
 from ..warmup import warm_up
 from .reporting import Facts
 from .shared import layout_facts, settings_of
@@ -19,18 +19,21 @@ def _opened(name: str) -> ShardedIndex | None:
 def info(options: Namespace) -> Facts:
     location, sharded = Location.of(options.index), _opened(options.index)
     parts, files = (sharded.shards, sharded.files) if sharded else ([location.read_index()], [location])
-    index, collection = parts[0], parts[0]._collection
+    index = parts[0]
+    with access.reading(index) as collection:
+        labelled_pairs = len(collection.supervision.labels()[0])
+        refined = collection.space.matrix is not None
     ntotal, size = sum(part.ntotal for part in parts), sum(file.size for file in files)
     return {
         "index": str(location),
         "shards": len(parts) if sharded else None,
         "ntotal": ntotal,
-        "ids": "strings" if has_keys(index) else "integers",
-        **layout_facts(collection.layout, index.nlist),
+        "ids": "strings" if index.has_keys else "integers",
+        **layout_facts(index.layout, index.nlist),
         **settings_of(index),
         "trained": index.is_trained,
-        "labelled_pairs": len(collection.supervision.labels()[0]),
-        "refined": collection.space.matrix is not None,
+        "labelled_pairs": labelled_pairs,
+        "refined": refined,
         "file_bytes": size,
         "model_bytes": index.model_nbytes,
         "bytes_per_item": size / ntotal if ntotal else None,

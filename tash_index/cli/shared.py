@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..base.arrays import Array
 from ..batch import VectorReader
 from ..batch.locations import Location
 from ..batch.outputs import check_output
 from ..batch.reader import find_files
 from ..batch.scratch import mapped_vectors
-from ..index import TASHIndex
-from ..parameters import SearchParameters
+from ..index import TASHIndex, access
+from ..search.parameters import SearchParameters
 from ..stores.protocol import Layout
 from .reporting import Facts
 
@@ -94,10 +94,11 @@ def given_vectors(index: TASHIndex, options: Namespace, near: Location | None = 
     reader = reader_for(index.d, options.vectors, options.column)
     if len(reader) != index.ntotal:
         raise ValueError(f"--vectors has {len(reader):,} rows, but the index has {index.ntotal:,} items")
-    vectors, collection = mapped_vectors(reader, near), index._collection
+    vectors = mapped_vectors(reader, near)
     places = np.random.default_rng(0).integers(len(vectors), size=_CHECKED_ROWS)
-    given = collection.space.apply(vectors[places])
-    held = collection.space.apply(collection.reconstruct(collection.ids.live_rows()[places]))
+    with access.reading(index) as collection:
+        given = collection.space.apply(vectors[places])
+        held = collection.space.apply(collection.reconstruct(collection.ids.live_rows()[places]))
     unrelated = np.square(np.roll(given, 1, axis=0) - held, dtype=np.float64).sum()
     if (
         np.ptp(given, axis=0).any()

@@ -12,10 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..arrays import Array
+from ..base.arrays import Array
 from ..batch import ShardedIndex
 from ..batch.locations import Location
-from ..batch.merging import has_keys
 from ..batch.outputs import check_output
 from ..index import TASHIndex
 
@@ -44,7 +43,7 @@ def readings(cell: str) -> list[str]:
 def names_of(index: TASHIndex | ShardedIndex, ids: Array) -> Any:
     """The ids as the user knows them, in a flat Arrow array: strings if the index has string ids."""
     ids = ids.ravel()
-    if not has_keys(index.shards[0] if isinstance(index, ShardedIndex) else index):
+    if not (index.shards[0] if isinstance(index, ShardedIndex) else index).has_keys:
         return pa.array(ids)
     return pa.array(
         [str(id_) if key is None else key for id_, key in zip(ids, index.keys_of(ids), strict=True)],

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Growable
+from ..base.arrays import Array, Growable
 from .filters import Condition
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Array
-from ..space import Space
+from ..base.arrays import Array
+from ..encoder.space import Space
 
 
 def diverse_rows(query: Array, candidates: Array, k: int, relevance_weight: float) -> list[int]:

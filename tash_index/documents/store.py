@@ -10,14 +10,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .. import checks
-from ..arrays import Array
+from ..base import checks
+from ..base.arrays import Array
+from ..base.metrics import checked_metric
+from ..collection.layout import default_nbits
 from ..index import TASHIndex
-from ..layout import checked_metric, default_nbits
-from ..locking import IndexLock
-from ..parameters import SearchParameters
+from ..index.locking import IndexLock
+from ..search.parameters import SearchParameters
 from ..storage import File, Tree, read_tree, write_tree
-from ..stores.inverted import default_nprobe
+from ..stores.lists.store import default_nprobe
 from ..stores.rerank import VALUE_TYPES
 from .diversity import diverse_rows
 from .filters import Filter

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Array, Growable
+from ..base.arrays import Array, Growable
 from ..storage import Tree, array_field
 from .column import Column
 from .filters import AllOf, Attribute, Condition, Filter, Not

@@ -11,9 +11,9 @@ from typing import Any
 
 import faiss
 
-from .. import checks
 from .. import index as plain
-from ..arrays import Array
+from ..base import checks
+from ..base.arrays import Array
 from ..index import TASHIndex
 from ..storage import BadFileError, Tree, read_tree
 from . import pq, wrappers

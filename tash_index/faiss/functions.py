@@ -4,9 +4,8 @@ from typing import Any
 
 import faiss
 
-from .. import factory
-from ..index import TASHIndex
-from ..migrate import chain_of
+from ..index import TASHIndex, factory
+from ..index.migrate import chain_of
 from . import pq, wrappers
 from .stand_in import UnsupportedError, needs_native
 
@@ -44,7 +43,7 @@ def try_extract_index_ivf(index: Any) -> Any:
         return faiss.try_extract_index_ivf(index)
     while isinstance(index, wrappers.Wrapper):
         index = index._inner
-    if isinstance(index, pq.IndexIVF) or (type(index) is TASHIndex and index._collection.layout.nlist):
+    if isinstance(index, pq.IndexIVF) or (type(index) is TASHIndex and index.layout.nlist):
         return index
     return None
 

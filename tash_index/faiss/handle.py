@@ -13,14 +13,14 @@ from typing import Any, ClassVar, Self
 import faiss
 import numpy as np
 
-from .. import checks
-from ..arrays import Array
-from ..export import behind
-from ..facade.queries import _deliver
-from ..facade.state import IndexState
+from ..base import checks
+from ..base.arrays import Array
+from ..base.metrics import checked_metric
 from ..index import TASHIndex, UnknownIdError
-from ..layout import checked_metric
-from ..migrate import reversed_through
+from ..index.migrate import reversed_through
+from ..index.queries import _deliver
+from ..index.state import IndexState
+from ..operations.export import behind
 from ..storage import Tree, equal_trees
 from .stand_in import StandIn, UnsupportedError, needs_native
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import faiss
 
-from .. import checks
-from ..export import centroids
-from ..factory import pq_nbits
+from ..base import checks
 from ..index import TASHIndex, UnknownIdError, clone_index
+from ..index.factory import pq_nbits
+from ..operations.export import centroids
 from ..storage import Tree, equal_trees
 from .handle import Index
 from .stand_in import needs_native

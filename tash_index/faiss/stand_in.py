@@ -5,7 +5,7 @@ from typing import Any
 import faiss
 
 from ..index import TASHIndex
-from ..selectors import ListedBatch
+from ..search.selectors import ListedBatch
 
 
 class UnsupportedError(NotImplementedError, TypeError):

@@ -1,18 +1,14 @@
 """FAISS's indexes around another index. Around a native index they are FAISS's own."""
 
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import faiss
 import numpy as np
 
-from .. import checks
-from ..arrays import Array, sample_rows
-from ..collection import CHUNK
-from ..index import TASHIndex
-from ..migrate import rerank_kind
-from ..parallel import map_rows
-from ..stores.rerank import RerankStore, choose_centre
+from ..base import checks
+from ..base.arrays import Array
+from ..index import TASHIndex, access
+from ..index.migrate import rerank_kind
 from .handle import Index, core_of
 from .stand_in import UnsupportedError, needs_native
 
@@ -104,18 +100,12 @@ class IndexRefine(Wrapper):
             base._change_layout("a transformed index into a refined one", d=base.d)
             for layer in base._layers():
                 layer._transforms = ()
-        with base._writing() as collection:
+        with access.writing(base) as collection:
             ids = collection.ids.ids_of(collection.ids.live_rows())
             if len(ids) and (vectors is None or ids.min() < 0 or ids.max() >= len(vectors)):
                 raise RuntimeError("base_index must be empty, or come with a vector for each id from 0 on")
-            refined = replace(collection.compacted(), layout=collection.layout._replace(rerank=kind))
-            if refined.store is not None:
-                x = np.zeros((1, base.d), np.float32) if vectors is None else checks.vectors(vectors, base.d)
-                centre = choose_centre(kind, sample_rows(x, 4096, np.random.default_rng(0)))
-                refined.vectors = store = RerankStore(kind, refined.space, centre)
-                if len(ids):
-                    store.append(map_rows(lambda some: store.encode(x[some]), ids, CHUNK))
-            base._adopt(refined)
+            x = np.empty((0, base.d), np.float32) if vectors is None else checks.vectors(vectors, base.d)
+            access.adopt(base, collection.with_rerank(kind, lambda rows: x[collection.ids.ids_of(rows)]))
         self._attach(core_of(base), _inner=base)
 
     @property

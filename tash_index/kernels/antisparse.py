@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from .compiler import inline, kernel
+from ..base.arrays import Array
 from .matmul import PANEL, TILE, accumulate, multiply
-from .vector import at_most, count_bits, load, maximum, minimum, splat, store, sum_lanes
+from .simd.compiler import inline, kernel
+from .simd.vector import at_most, count_bits, load, maximum, minimum, splat, store, sum_lanes
 
 ROWS_PER_TILE = 4 * TILE
 _MOST_NEWTON_STEPS = 32

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from .compiler import inline, kernel, subroutine
+from ..base.arrays import Array
 from .matmul import PANEL, accumulate
-from .vector import at_most, load, lowest_bit, multiply_add, store
+from .simd.compiler import inline, kernel, subroutine
+from .simd.vector import at_most, load, lowest_bit, multiply_add, store
 
 _SWEEPS = 8
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from .compiler import inline, kernel
-from .vector import at_most, count_bits, load, reinterpret
+from ..base.arrays import Array
+from .simd.compiler import inline, kernel
+from .simd.vector import at_most, count_bits, load, reinterpret
 
 BLOCK = 16
 _SCALE_BYTES = 2 * BLOCK

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..base.arrays import Array
 from .blocks import BIAS_UNIT, SCALE_SHIFT
-from .compiler import inline, kernel
 from .norms import dot
-from .vector import reinterpret
+from .simd.compiler import inline, kernel
+from .simd.vector import reinterpret
 
 _LEAST_SCALE = np.float32(1e-35)
 _LEAST_COSINE = np.float32(0.3)

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..base.arrays import Array
 from .binary import Factors, choose_bits
 from .blocks import BIAS_UNIT, BLOCK, SCALE_SHIFT, TRAILING_BYTES, copy_out
 from .code_fields import Estimator, assemble_codes, split_residuals
-from .compiler import inline, kernel, subroutine
 from .matmul import PANEL
 from .norms import log_polar
 from .route import Routed, Routes, route
-from .scratch import scratch
-from .vector import load, reinterpret, splat, store
+from .simd.compiler import inline, kernel, subroutine
+from .simd.scratch import scratch
+from .simd.vector import load, reinterpret, splat, store
 
 SPAN = 2 * PANEL  # dimensions decoded at once
 

@@ -10,12 +10,11 @@ where `weights` is the query times the model's columns, times -2 for L2 and -1 f
 
 import numpy as np
 
-from ..arrays import Array
+from ..base.arrays import Array
 from .blocks import BLOCK, SCALE_SHIFT, SIDE_BYTES, lane_of
-from .compiler import inline, subroutine
 from .select import INFINITY
-from .tables import CHUNK_BYTES, Tables
-from .vector import (
+from .simd.compiler import inline, subroutine
+from .simd.vector import (
     CACHE_LINE,
     REGISTER_BYTES,
     Vec,
@@ -34,6 +33,7 @@ from .vector import (
     sum_lanes,
     where,
 )
+from .tables import CHUNK_BYTES, Tables
 
 BLOCK_NUMBER, PROBE, MASK = range(3)  # the columns of a visit: where, for which probe, and which slots
 BASE, TILT, CURVE = range(3)  # the columns of a probe's terms

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import intrinsic
 
-from ..arrays import Array
-from .compiler import inline, kernel
-from .instructions import call
-from .vector import (
+from ..base.arrays import Array
+from .simd.compiler import inline, kernel
+from .simd.instructions import call
+from .simd.vector import (
     Vec,
     at_most,
     convert,

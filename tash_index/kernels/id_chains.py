@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Array
-from .compiler import inline, kernel
+from ..base.arrays import Array
+from .simd.compiler import inline, kernel
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 

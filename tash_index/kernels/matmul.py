@@ -11,9 +11,9 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from ..arrays import Array, aligned_zeros
-from .compiler import inline, kernel, subroutine
-from .vector import REGISTER_BYTES, Vec, load, multiply_add, quad_products, reinterpret, splat, store
+from ..base.arrays import Array, aligned_zeros
+from .simd.compiler import inline, kernel, subroutine
+from .simd.vector import REGISTER_BYTES, Vec, load, multiply_add, quad_products, reinterpret, splat, store
 
 PANEL = REGISTER_BYTES // 2
 TILE = 6

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..arrays import Array
-from .compiler import kernel
-from .scratch import scratch
+from ..base.arrays import Array
 from .select import SLACK, cut
+from .simd.compiler import kernel
+from .simd.scratch import scratch
 
 
 @kernel

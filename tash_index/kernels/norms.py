@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..arrays import Array
-from .compiler import kernel, subroutine
+from ..base.arrays import Array
 from .select import LANES
-from .vector import load, multiply_add, splat, sum_lanes
+from .simd.compiler import kernel, subroutine
+from .simd.vector import load, multiply_add, splat, sum_lanes
 
 _TINY = np.float32(2.0**-40)  # below this length, squares start to underflow
 

@@ -9,14 +9,14 @@ import numpy as np
 from numba import types
 from numba.experimental import structref
 
-from ..arrays import Array
+from ..base.arrays import Array
 from .blocks import Lists
-from .compiler import kernel, subroutine
 from .norms import dot, normalise
 from .rerank import Vectors, rerank
 from .route import Routed, Routes, route
 from .scan import Allowed, Model, scan
-from .scratch import borrowed, scratch
+from .simd.compiler import kernel, subroutine
+from .simd.scratch import borrowed, scratch
 
 
 class Steps(NamedTuple):

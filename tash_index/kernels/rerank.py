@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from .compiler import inline, kernel, subroutine
+from ..base.arrays import Array
 from .route import ROUNDER, padded
-from .scratch import scratch
 from .select import LANES, SLACK, report_best
-from .vector import (
+from .simd.compiler import inline, kernel, subroutine
+from .simd.scratch import scratch
+from .simd.vector import (
     CACHE_LINE,
     Vec,
     convert,

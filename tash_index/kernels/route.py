@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from .compiler import inline, kernel, subroutine
+from ..base.arrays import Array
 from .matmul import PANEL, TILE, accumulate
 from .norms import dot
-from .scratch import scratch
 from .select import INFINITY, LANES, SLACK, label_room, smallest
-from .vector import (
+from .simd.compiler import inline, kernel, subroutine
+from .simd.scratch import scratch
+from .simd.vector import (
     convert,
     greatest_lane,
     least_lane,

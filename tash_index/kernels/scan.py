@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..base.arrays import Array
 from .blocks import BIAS_UNIT, BLOCK, LIVE, START, USED, Lists
-from .compiler import inline, kernel, subroutine
 from .estimates import BASE, BLOCK_NUMBER, CURVE, MASK, PROBE, TILT, estimate_blocks, estimate_exactly
 from .route import Routed
-from .scratch import scratch
 from .select import LARGEST, SLACK, ZERO, cut, cutoff, label_room, report, report_best, smallest
+from .simd.compiler import inline, kernel, subroutine
+from .simd.scratch import scratch
+from .simd.vector import CACHE_LINE, at_most, load, lowest_bit, prefetch
 from .tables import MOST_LEVELS, Tables, build_tables
-from .vector import CACHE_LINE, at_most, load, lowest_bit, prefetch
 
 _PREFETCH_BYTES = 6144
 _MOST_AHEAD = 64  # visits

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from .compiler import inline, subroutine
-from .vector import (
+from ..base.arrays import Array
+from .simd.compiler import inline, subroutine
+from .simd.vector import (
     Vec,
     at_most,
     count_bits,

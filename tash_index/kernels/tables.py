@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from .compiler import subroutine
-from .vector import convert, load, multiply_add, splat, store
+from ..base.arrays import Array
+from .simd.compiler import subroutine
+from .simd.vector import convert, load, multiply_add, splat, store
 
 ENTRIES = 16
 CHUNK_BITS = 64

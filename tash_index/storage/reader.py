@@ -16,8 +16,8 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 import numpy as np
 import xxhash
 
-from ..arrays import Array, Memory
-from ..parallel import map_chunks
+from ..base.arrays import Array, Memory
+from ..base.parallel import map_chunks
 from .format import (
     ALIGNMENT,
     CONTENTS,

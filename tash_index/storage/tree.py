@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..arrays import Array
+from ..base.arrays import Array
 
 Tree = dict[str, Any]
 

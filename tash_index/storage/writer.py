@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from ..arrays import Array
+from ..base.arrays import Array
 from .atomic import replacing
 from .format import (
     ALIGNMENT,

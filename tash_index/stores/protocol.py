@@ -9,10 +9,9 @@ The index locks: methods that change a store run alone, the others from many thr
 
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
-from ..arrays import Array
+from ..base.arrays import Array
+from ..base.metrics import Metric
 from ..storage import Tree
-
-Metric = Literal["l2", "ip", "cosine"]
 
 
 class Layout(NamedTuple):

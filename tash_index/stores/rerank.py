@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import checks
-from ..arrays import Array, Growable, is_mapped, read_only, typical_rows, writable
+from ..base import checks
+from ..base.arrays import Array, Growable, is_mapped, read_only, typical_rows, writable
+from ..encoder.space import Space
 from ..kernels import rerank as kernels
-from ..space import Space
 from ..storage import Stream, Tree, array_field
 
 VALUE_TYPES: dict[str, np.dtype[Any]] = {

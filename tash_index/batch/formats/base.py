@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...arrays import Array
+from ...base.arrays import Array
 from ..locations import Location
 
 _BATCH_VALUES = 1 << 19  # decodes fastest, since it stays in cache

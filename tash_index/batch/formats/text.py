@@ -8,7 +8,7 @@ from itertools import dropwhile, islice, pairwise
 import numpy as np
 import pyarrow as pa
 
-from ...arrays import Array
+from ...base.arrays import Array
 from ..delimited import HEAD_ROWS, Line, best_separator, lines
 from .base import Columns, Rows, VectorFile, listed, named, only
 

@@ -1,0 +1,1 @@
+"""What every layer needs: arrays, input checks, threads and progress bars."""

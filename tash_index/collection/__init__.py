@@ -1,0 +1,1 @@
+"""What an index holds, row by row: codes, vectors, ids, keys and labels."""

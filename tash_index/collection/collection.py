@@ -1,0 +1,312 @@
+"""What an index holds, row by row: codes, rerank vectors and ids. It takes checked input and no locks.
+
+`append` and `remove` change a collection in place; every other change builds a new one, which the index
+then swaps in.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ..base import checks
+from ..base.arrays import Array, aligned_zeros, sample_rows
+from ..base.parallel import map_chunks, map_rows
+from ..encoder.space import Space
+from ..storage import Tree, equal_trees
+from ..storage.tree import tree_bytes
+from ..stores.lists.store import InvertedStore
+from ..stores.protocol import Layout, Store
+from ..stores.rerank import RerankStore, choose_centre
+from .ids import IdTable
+from .layout import store_class
+from .supervision import Supervision
+
+CHUNK = 960  # rows per task
+_CENTRING_ROWS = 4096  # enough for a mean
+_RETRAINING_VALUES = 1 << 27  # the most floats that retraining gathers from the rerank store
+
+Source = Callable[[Array], Array]  # from row numbers to their float32 vectors
+
+
+class Encoded(NamedTuple):
+    """Rows that are ready to be appended. A part is None where the collection has no such store."""
+
+    codes: Array | None
+    vectors: Array | None
+
+
+@dataclass(eq=False)
+class Collection:
+    layout: Layout
+    space: Space
+    store: Store | None  # None until trained
+    vectors: RerankStore | None  # until trained, always there and float32
+    ids: IdTable = field(default_factory=IdTable)
+    supervision: Supervision = field(default_factory=Supervision)
+    trained_rows: int = 0
+    trains_itself: bool = True  # no caller has chosen the training data
+    filters: dict[Any, Any] = field(default_factory=dict, init=False)  # and search plans; dropped on a change
+
+    @classmethod
+    def untrained(cls, layout: Layout, space: Space | None = None) -> Self:
+        space = space or Space(layout.metric, layout.d)
+        return cls(layout, space, None, RerankStore("float32", space, np.zeros(layout.d, np.float32)))
+
+    @property
+    def ntotal(self) -> int:
+        return self.ids.rows - self.ids.removed
+
+    def trained_store(self, purpose: str) -> Store:
+        if self.store is None:
+            raise RuntimeError(f"{purpose} needs a trained index: call train first")
+        return self.store
+
+    def encode(self, x: Array) -> Encoded:
+        return self._encode(len(x), x.__getitem__, None)
+
+    def _encode(
+        self, count: int, take: Callable[[slice], Array], kept: Callable[[slice], Array] | None
+    ) -> Encoded:
+        """Codes for the vectors that `take` gives, and rerank rows: from `kept` if given, else encoded."""
+        store, vectors = self.store, self.vectors
+
+        def encode(part: slice) -> Encoded:
+            x = take(part)
+            codes = None if store is None else store.encode(self.space.apply(x))
+            if vectors is None:
+                return Encoded(codes, None)
+            return Encoded(codes, vectors.encode(x) if kept is None else vectors.convert(kept(part)))
+
+        if count <= CHUNK:
+            return encode(slice(0, count))
+        shapes = [None if like is None else (count, like.shape[1]) for like in encode(slice(0, 1))]
+        whole = Encoded(*(shape and aligned_zeros(shape, np.uint8) for shape in shapes))
+
+        def fill(part: slice) -> None:
+            for into, piece in zip(whole, encode(part), strict=True):
+                if into is not None:
+                    into[part] = piece
+
+        map_chunks(fill, count, CHUNK, "Encoding")
+        return whole
+
+    def encoded(self, rows: Array) -> Encoded:
+        """A copy of what is stored for these live rows."""
+        return Encoded(*(None if part is None else part.codes(rows) for part in (self.store, self.vectors)))
+
+    def check_room(self, count: int) -> None:
+        checks.integer(self.ids.rows + count, "ntotal", 0, checks.MAX_ROWS)
+
+    def append(self, encoded: Encoded, ids: Array, keys: Any = None) -> None:
+        """All of the rows or, on an error, none. The collection may keep the arrays of `encoded`."""
+        if not len(ids):
+            return
+        rows, next_id = self.ids.rows, self.ids.next_id
+        self.check_room(len(ids))
+        self.filters.clear()
+        try:
+            self.ids.append(ids, keys)
+            self._append_rows(encoded)
+        except BaseException:
+            self.ids.roll_back(rows, next_id)
+            if self.vectors is not None:
+                self.vectors.truncate(rows)
+            raise
+
+    def _append_rows(self, encoded: Encoded) -> None:
+        if self.vectors is not None and encoded.vectors is not None:
+            self.vectors.append(encoded.vectors)
+        if self.store is not None and encoded.codes is not None:
+            self.store.append(encoded.codes)  # last, because it cannot be taken back
+
+    def remove(self, rows: Array) -> None:
+        """Tombstone distinct live rows."""
+        supervision = self.supervision.without(self.ids.ids_of(rows))
+        self.ids.prepare_removal()
+        self.filters.clear()
+        if self.store is not None:
+            self.store.remove(rows)
+        self.ids.remove(rows)
+        self.supervision = supervision
+
+    def decode(self, encoded: Encoded) -> Array:
+        """The best float32 vectors that these rows allow, in the user's space."""
+        if self.vectors is not None and encoded.vectors is not None:
+            return self.vectors.decode(encoded.vectors)
+        assert encoded.codes is not None
+        return self.space.invert(self.trained_store("decoding").decode(encoded.codes))
+
+    def reconstruct(self, rows: Array) -> Array:
+        def decode(some: Array) -> Array:
+            if self.vectors is None:
+                return self.decode(self.encoded(some))
+            return self.decode(Encoded(None, self.vectors.codes(some)))
+
+        return map_rows(decode, rows, CHUNK)
+
+    def reconstruct_one(self, row: int) -> Array:
+        if self.vectors is None and self.space.matrix is None and type(self.store) is InvertedStore:
+            return self.store.decode_row(row)
+        return self.reconstruct(np.array([row]))[0]
+
+    def standalone_size(self) -> int:
+        layout = self.layout
+        rerank_bytes = (
+            RerankStore(layout.rerank, self.space, self.space.origin).row_bytes if layout.rerank else 0
+        )
+        return store_class(layout).code_size(layout) + rerank_bytes
+
+    def split_standalone(self, codes: Any) -> Encoded:
+        """A checked copy of the user's standalone codes."""
+        store, codes = self.trained_store("reading codes"), np.asarray(codes)
+        if codes.dtype != np.uint8 or codes.shape[1:] != (self.standalone_size(),):
+            raise ValueError(
+                f"codes must be uint8 (n, {self.standalone_size()}), not {codes.dtype} {codes.shape}"
+            )
+        own, rest = (part.copy() for part in np.split(codes, [store.code_size(self.layout)], axis=1))
+        store.check_codes(own)
+        if self.vectors is None:
+            return Encoded(own, None)
+        self.vectors.check_codes(rest)
+        return Encoded(own, rest)
+
+    def emptied(self) -> Self:
+        """The same model with no rows and no labels."""
+        return replace(
+            self,
+            store=None if self.store is None else self.store.emptied(),
+            vectors=None if self.vectors is None else self.vectors.emptied(),
+            ids=IdTable(),
+            supervision=self.supervision.without(self.supervision.pairs.ravel()),
+        )
+
+    def compacted(self) -> Self:
+        """A copy without the removed rows."""
+        rows = self.ids.live_rows()
+        result = replace(self.emptied(), ids=self.ids.subset(rows), supervision=self.supervision)
+        if len(rows):
+            result._append_rows(self.encoded(rows))
+        return result
+
+    def with_rerank(self, kind: str, source: Source) -> Self:
+        """The live rows with a new rerank store of this kind, made from the vectors that `source` gives."""
+        result = replace(self.compacted(), layout=self.layout._replace(rerank=kind))
+        if self.store is not None:
+            live = self.ids.live_rows()
+            sample = (
+                source(sample_rows(live, _CENTRING_ROWS, np.random.default_rng(0)))
+                if len(live)
+                else self.space.origin[None]
+            )
+            result.vectors = vectors = RerankStore(kind, self.space, choose_centre(kind, sample))
+            if len(live):
+                vectors.append(map_rows(lambda rows: vectors.encode(source(rows)), live, CHUNK))
+        return result
+
+    def originals(self, purpose: str, vectors: Any = None) -> Source:
+        """The live rows' vectors: the user's, in the order of `index.ids`, or else the rerank store's."""
+        if vectors is not None:
+            given, live = checks.vectors(vectors, self.layout.d, "vectors"), self.ids.live_rows()
+            if len(given) != len(live):
+                raise ValueError(
+                    f"vectors must have a row for each of the {len(live):,} items, in the order of "
+                    f"index.ids, not {len(given):,} rows"
+                )
+            return lambda rows: given[np.searchsorted(live, rows)]
+        if self.vectors is None and self.ntotal:
+            raise ValueError(
+                f"{purpose} needs the original vectors, and this index holds only codes: pass them as "
+                'vectors=, in the order of index.ids, or create the index with rerank="sq8"'
+            )
+        return self.reconstruct
+
+    def retrained(
+        self, source: Source, x: Array | None = None, space: Space | None = None, expected_rows: int = 0
+    ) -> Self:
+        """The live rows under a new model, trained on `x` or else on themselves, in `space` if given."""
+        layout, space, live = self.layout, space or self.space, self.ids.live_rows()
+        rng = np.random.default_rng(layout.seed)
+        if x is None:
+            x = map_rows(source, sample_rows(live, _RETRAINING_VALUES // layout.d, rng), CHUNK)
+        mapped = space.apply(x) if space.is_identity else map_rows(space.apply, x, CHUNK)
+        store = store_class(layout).train(layout, mapped, max(len(x), len(live), expected_rows))
+        if self.store is not None and len(live):
+            result = self.reencoded(source, space, store)
+        else:  # the rerank store is made now, to suit the data
+            result = replace(self, space=space, store=store, vectors=None, ids=self.ids.subset(live))
+            if kind := layout.rerank:
+                result.vectors = RerankStore(
+                    kind, space, choose_centre(kind, sample_rows(x, _CENTRING_ROWS, rng))
+                )
+            if len(live):
+                result._append_rows(result._encode(len(live), lambda part: source(live[part]), None))
+        result.trained_rows = max(len(x), len(live), expected_rows)
+        return result
+
+    def retrained_with(self, encoded: Encoded, ids: Array, keys: Any) -> Self:
+        """As `append` and then `retrained` on the rerank store's vectors, but leaving this one as it is."""
+        assert self.vectors is not None
+        grown = replace(self, ids=self.ids.copy(), vectors=self.vectors.copy())
+        grown.append(encoded._replace(codes=None), ids, keys)
+        return grown.retrained(grown.reconstruct)
+
+    def reencoded(self, source: Source, space: Space, store: Store | None) -> Self:
+        """The live rows in `space` and in the empty `store`. Rerank rows are never rounded a second time."""
+        live, old = self.ids.live_rows(), self.vectors
+        result = replace(self, space=space, store=store, vectors=None)
+        # A mapped store may be larger than memory, so it stays where it is, removed rows and all.
+        shared = old is not None and space is self.space and (old.is_mapped or not self.ids.removed)
+        if old is not None and not shared:
+            result.vectors = old.emptied(space)
+        result.ids = self.ids.copy() if shared and len(live) else self.ids.subset(live)
+        if len(live):
+            kept = None if old is None else lambda part: old.codes(live[part])
+            encoded = result._encode(len(live), lambda part: source(live[part]), kept)
+            if result.ids.removed and store is not None and encoded.codes is not None:
+                store.append(encoded.codes[np.cumsum(self.ids.live) - 1])  # any code will do for a tombstone
+                store.remove(np.flatnonzero(~self.ids.live))
+            else:
+                result._append_rows(encoded)
+        if old is not None and shared:
+            result.vectors = old.copy() if len(live) else old.emptied()
+        return result
+
+    def model(self) -> Tree:
+        """All that must be equal for two collections to exchange encoded rows."""
+        return {
+            "space": self.space.tree(),
+            "store": {} if self.store is None else self.store.model(),
+            "rerank": {} if self.vectors is None else self.vectors.model(),
+        }
+
+    def same_model(self, other: "Collection") -> bool:
+        mine, theirs = (c.layout._replace(seed=0, nlist=c.layout.nlist is None) for c in (self, other))
+        return mine == theirs and equal_trees(self.model(), other.model())
+
+    def tree(self) -> Tree:
+        return {
+            "layout": self.layout._asdict(),
+            "model": self.model(),
+            "trained_rows": self.trained_rows,
+            "trains_itself": self.trains_itself,
+            "ids": self.ids.tree(),
+            "store": {} if self.store is None else self.store.content(),
+            "rerank": {} if self.vectors is None else self.vectors.content(self.ids.live),
+            "supervision": self.supervision.tree(),
+        }
+
+    @classmethod
+    def restore(cls, tree: Tree, layout: Layout) -> Self:
+        # Every row takes a byte somewhere, so a small file cannot ask for much memory.
+        model, ids = tree["model"], IdTable.restore(tree["ids"], min(tree_bytes(tree), checks.MAX_ROWS))
+        space = Space.restore(model["space"], layout.metric, layout.d)
+        store = vectors = None
+        if model["store"]:
+            store = store_class(layout).restore(layout, model["store"], tree["store"], ids.live)
+        if kind := "float32" if store is None else layout.rerank:
+            vectors = RerankStore.restore(model["rerank"], tree["rerank"], kind, space, ids.rows)
+        supervision = Supervision.restore(tree["supervision"], layout.d)
+        trained_rows = checks.integer(tree["trained_rows"], "trained_rows", 0)
+        return cls(layout, space, store, vectors, ids, supervision, trained_rows, bool(tree["trains_itself"]))

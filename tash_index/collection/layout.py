@@ -1,0 +1,45 @@
+"""The constructor's arguments: checking them, their defaults, and the store that they choose."""
+
+import math
+from typing import Any
+
+from ..base import checks
+from ..base.metrics import checked_metric
+from ..stores.hamming import multihash
+from ..stores.hamming.flat import FlatStore
+from ..stores.lists.store import InvertedStore
+from ..stores.protocol import Layout, Store
+from ..stores.rerank import VALUE_TYPES
+
+
+def default_nbits(d: int, shortlists_only: bool = False) -> int:
+    """Short vectors need more bits per dimension than long ones, and a shortlist fewer than a ranking."""
+    return 64 * max(1, round((12 if shortlists_only else 20) * math.sqrt(d) / 64))
+
+
+def checked_layout(d: Any, nbits: Any, metric: Any, nlist: Any, nhash: Any, rerank: Any, seed: Any) -> Layout:
+    d = checks.integer(d, "d", 1, checks.MAX_D)
+    if nlist is not None and nhash is not None:
+        raise ValueError("give nlist (inverted lists) or nhash (multi-index hashing), not both")
+    if isinstance(nlist, str) and nlist != "auto":
+        raise ValueError(f'nlist must be an integer or "auto", not {nlist!r}')
+    if rerank is not None and not (isinstance(rerank, str) and rerank in VALUE_TYPES):
+        raise ValueError(f'rerank must be None, "sq8", "fp16" or "float32", not {rerank!r}')
+    layout = Layout(
+        d,
+        default_nbits(d, nlist is not None and rerank is not None) if nbits is None else checks.nbits(nbits),
+        checked_metric(metric),
+        nlist if nlist in (None, "auto") else checks.integer(nlist, "nlist", 1, checks.MAX_NLIST),
+        None if nhash is None else checks.integer(nhash, "nhash"),
+        rerank,
+        checks.integer(seed, "seed", 0),
+    )
+    if layout.nhash is not None:
+        multihash.check_layout(layout)
+    return layout
+
+
+def store_class(layout: Layout) -> type[Store]:
+    if layout.nlist is not None:
+        return InvertedStore
+    return FlatStore if layout.nhash is None else multihash.MultiHashStore

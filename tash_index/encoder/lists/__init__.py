@@ -1,0 +1,1 @@
+"""The model behind the inverted lists: centroids, the frame that codes residuals, and their training."""

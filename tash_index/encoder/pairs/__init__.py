@@ -1,0 +1,1 @@
+"""Learning a linear map from labelled pairs, and judging it on held-out ones."""

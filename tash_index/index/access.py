@@ -1,0 +1,27 @@
+"""How the outer packages (the command, batch jobs, the switch, the learner) reach an index's collection."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..collection.collection import Collection
+from .changes import Changes
+
+
+@contextmanager
+def reading(index: Changes) -> Iterator[Collection]:
+    """The collection, which does not change during the block. Do not change the index inside it."""
+    with index._lock.reading():
+        yield index._collection
+
+
+@contextmanager
+def writing(index: Changes) -> Iterator[Collection]:
+    """The collection, with other writers kept out. Searches go on, so change only what they do not read."""
+    with index._writing() as collection:
+        yield collection
+
+
+def adopt(index: Changes, collection: Collection) -> None:
+    """Make `collection` the index's own. Searches that are under way finish on the old one."""
+    with index._writing():
+        index._adopt(collection)

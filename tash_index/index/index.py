@@ -1,0 +1,129 @@
+"""`TASHIndex`, FAISS's interface over any store, and its other forms: files, copies and exports."""
+
+import copy
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self, cast
+
+import numpy as np
+import pyarrow as pa
+
+from ..base import checks
+from ..base.arrays import Array
+from ..collection.collection import Collection
+from ..operations.export import to_faiss
+from ..operations.table import as_table
+from ..operations.upkeep import Upkeep
+from ..search.parameters import SearchParameters
+from ..storage import File, Tree, read_tree, write_tree
+from .changes import Changes
+from .migrate import from_faiss
+from .queries import Queries
+from .state import IndexState
+
+FILE_KIND = "index"
+
+
+class TASHIndex(Changes, Queries):
+    """An approximate nearest-neighbour index on learned binary codes. Safe to share between threads.
+
+    With `nlist` (a number, or "auto") the codes are kept in inverted lists, the replacement for IVF/PQ;
+    with `nhash` in a `faiss.IndexBinaryMultiHash`; with neither in a `faiss.IndexBinaryFlat`. `rerank`
+    ("sq8", "fp16" or "float32") also keeps the vectors, to re-score the best candidates.
+    """
+
+    __slots__ = ()
+
+    @property
+    def binary_index(self) -> Any:
+        """The FAISS index that holds a Hamming store's codes, in the order of `ids`. Do not change it."""
+        with self._writing() as collection:
+            if collection.layout.nlist is not None:
+                raise AttributeError("inverted lists have no binary_index; to_faiss() exports them")
+            if collection.ids.removed:
+                self._collection = collection = collection.compacted()
+            return collection.trained_store("binary_index").binary_index  # type: ignore[attr-defined]
+
+    def to_arrow(self) -> Any:
+        """A `pyarrow.Table` with a row per item: `id`, `key` if any has one, `code`, and `vector` if kept."""
+        with self._lock.reading():
+            return as_table(self._collection)
+
+    def to_faiss(self) -> Any:
+        """A native FAISS index that ranks as the codes do."""
+        with self._writing() as collection:
+            return to_faiss(collection, self.nprobe)
+
+    @classmethod
+    def from_faiss(cls, index: Any, **options: Any) -> "TASHIndex":
+        """The vectors and ids of any FAISS index that can reconstruct. `options` go to the constructor."""
+        return from_faiss(TASHIndex, index, **options)
+
+    @contextmanager
+    def frozen_tree(self) -> Iterator[Tree]:
+        """The whole index as a tree for `storage.write_tree`. Changes wait for the block; searches go on."""
+        with self._writing() as collection:
+            settings = {name: value for name, value in vars(self._settings).items() if value is not None}
+            yield collection.tree() | {"settings": settings, "drifted_rows": self._upkeep.drifted_rows}
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        """The index that `frozen_tree` described."""
+        if "transformed" in tree:
+            raise ValueError("it has a FAISS transform in front: open it with tash_index.faiss.read_index")
+        index = cls.__new__(cls)
+        TASHIndex.__init__(index, **tree["layout"])  # a subclass may take other arguments
+        index._collection = Collection.restore(tree, index._collection.layout)
+        index._settings = SearchParameters(**tree["settings"], sel=None)
+        index._upkeep = Upkeep(checks.integer(tree["drifted_rows"], "drifted_rows", 0, 2**53))
+        return index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        buffer = io.BytesIO()
+        write_index(self, buffer)
+        return _unpickled, (type(self), buffer.getvalue()), self.__getstate__()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """What the file does not hold, a subclass's own attributes included."""
+        own, slots = cast(Any, super().__getstate__())
+        return own, {
+            name: slots[name] for name in slots if name == "verbose" or name not in IndexState.__slots__
+        }
+
+
+def _unpickled(cls: type[TASHIndex], data: bytes) -> TASHIndex:
+    return read_tree(io.BytesIO(data), FILE_KIND, cls.from_tree)
+
+
+# Pickles hold these names, so they must not follow the file that defines them.
+TASHIndex.__module__ = _unpickled.__module__ = __name__.rpartition(".")[0]
+
+
+def write_index(index: TASHIndex, file: File) -> None:
+    """Save to a path, atomically and durably, or to a binary file object."""
+    if not isinstance(index, TASHIndex):
+        raise TypeError(f"write_index takes a TASHIndex and then a path, not a {type(index).__name__}")
+    with index.frozen_tree() as tree:
+        write_tree(file, FILE_KIND, tree)
+
+
+def read_index(file: File, mmap: bool = False) -> TASHIndex:
+    """Verify and load. With `mmap`, the lists and the rerank store stay in the file, copied on write."""
+    return read_tree(file, FILE_KIND, TASHIndex.from_tree, mmap, constant="rerank/rows")
+
+
+def serialize_index(index: TASHIndex) -> Array:
+    """The bytes of the index's file, as uint8."""
+    buffer = io.BytesIO()
+    write_index(index, buffer)
+    return np.frombuffer(buffer.getbuffer(), np.uint8)
+
+
+def deserialize_index(data: Any) -> TASHIndex:
+    """The index in these bytes: a uint8 array or any other buffer."""
+    return read_index(pa.BufferReader(data))
+
+
+def clone_index(index: TASHIndex) -> TASHIndex:
+    return copy.copy(index)

@@ -1,0 +1,1 @@
+"""What kernels are written with: the compiler, a SIMD vector type and scratch arrays."""

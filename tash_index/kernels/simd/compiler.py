@@ -1,0 +1,142 @@
+"""The decorators that compile every kernel, and the cache that keeps the machine code."""
+
+import gc
+import pickle
+import secrets
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import xxhash
+from numba.core import caching, serialize
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+COMPILING = global_compiler_lock
+KERNELS: list[Any] = []  # every entry point imported so far
+
+_KERNELS_FOLDER = Path(__file__).parents[1]
+_SOURCES = xxhash.xxh3_64_hexdigest(
+    b"".join(path.read_bytes() for path in sorted(_KERNELS_FOLDER.rglob("*.py")))
+)
+_DIGEST_BYTES = 8
+
+
+def cache_folders() -> list[Path]:
+    """numba's usual places, best first. All are read, and the first that can be is written."""
+    places = [caching.InTreeCacheLocator, caching.UserWideCacheLocator]
+    if numba.config.CACHE_DIR:
+        places = [caching.UserProvidedCacheLocator]
+    return [
+        Path(place(cache_folders, str(_KERNELS_FOLDER / "__init__.py")).get_cache_path()) for place in places
+    ]
+
+
+class _KernelCache(caching.NullCache):
+    """One checksummed file per compilation, named after all that shapes the code.
+
+    numba's own cache misses edits to callees in other files and a change of bounds checking, ignores
+    a folder that it cannot write, and lets processes that compile at once swap each other's entries.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self._stem = f"{function.__module__}.{function.__qualname__}"
+
+    def _name(self, signature: Any, codegen: Any) -> str:
+        versions = sys.implementation.cache_tag, numba.__version__
+        key = signature, codegen.magic_tuple(), versions, bool(numba.config.BOUNDSCHECK)
+        return f"{self._stem}-{_SOURCES}-{xxhash.xxh3_128_hexdigest(repr(key).encode())}.kernel"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        for folder in cache_folders():
+            with suppress(OSError):
+                saved = (folder / self._name(signature, context.codegen())).read_bytes()
+                if saved[:_DIGEST_BYTES] == xxhash.xxh3_64_digest(saved[_DIGEST_BYTES:]):
+                    return CompileResult._rebuild(context, *pickle.loads(saved[_DIGEST_BYTES:]))
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if compiled.library.has_dynamic_globals:  # addresses that hold in this process only
+            return
+        saved = serialize.dumps(compiled._reduce())
+        for folder in cache_folders():
+            temporary = folder / f"{self._stem}-{_SOURCES}-{secrets.token_hex(8)}.tmp"
+            with suppress(OSError):  # a read-only or full disk must not fail a search
+                folder.mkdir(parents=True, exist_ok=True)
+                try:
+                    temporary.write_bytes(xxhash.xxh3_64_digest(saved) + saved)
+                    temporary.replace(folder / self._name(signature, compiled.codegen))
+                finally:
+                    temporary.unlink(missing_ok=True)
+                for stale in folder.glob(f"{self._stem}-*"):
+                    if _SOURCES not in stale.name:
+                        stale.unlink(missing_ok=True)
+                return
+
+
+class _UnassembledLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _SubroutineCompiler(Compiler):
+    """Stops at LLVM IR. numba would optimise and assemble a subroutine, and again in each of its callers."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _UnassembledLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.flags.no_compile = True
+        # Nothing calls the entry point, but numba wants a distinct built-in there, as a key.
+        result = super().compile_extra(function)._replace(entry_point=object().__dir__)
+        result.target_context.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        return result
+
+
+def _compile(function: Function, **options: Any) -> Any:
+    return numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **options)
+
+
+def _without_collection(compile_for: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Compiling makes millions of objects, and collecting them meanwhile takes an eighth of its time."""
+
+    def compile_at_once(signature: Any) -> Any:
+        with COMPILING:
+            collecting = gc.isenabled()
+            try:
+                gc.disable()
+                return compile_for(signature)
+            finally:
+                if collecting:
+                    gc.enable()
+
+    return compile_at_once
+
+
+def kernel(function: Function) -> Function:
+    """An entry point: serial, free of the GIL, compiled on first use and cached where possible."""
+    dispatcher = _compile(function, nogil=True, _nrt=True)
+    dispatcher._cache = _KernelCache(function)
+    dispatcher.compile = _without_collection(dispatcher.compile)
+    KERNELS.append(dispatcher)
+    return cast(Function, dispatcher)
+
+
+def subroutine(function: Function, **options: bool) -> Any:
+    """A step that only kernels call. It counts no references, so it cannot allocate or return arrays."""
+    return _compile(
+        function, no_cpython_wrapper=True, _nrt=False, pipeline_class=_SubroutineCompiler, **options
+    )
+
+
+def inline(function: Function) -> Any:
+    """A subroutine for inner loops, merged into its caller."""
+    return subroutine(function, forceinline=True)

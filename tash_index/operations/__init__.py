@@ -1,0 +1,1 @@
+"""Whole-collection jobs: tuning, exact search, refinement, upkeep and export."""

@@ -1,0 +1,1 @@
+"""Searching a collection: settings, filters and the pipeline."""

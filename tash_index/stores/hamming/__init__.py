@@ -1,0 +1,1 @@
+"""The stores that keep the paper's codes in FAISS's binary indexes."""

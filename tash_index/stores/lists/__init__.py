@@ -1,0 +1,1 @@
+"""The inverted-list store."""
