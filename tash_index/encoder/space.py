@@ -34,6 +34,10 @@ class Space:
         mapped = self._linear(x)
         return _normalised(mapped)[0] if self.metric == "cosine" else mapped
 
+    def apply_to_queries(self, x: Array) -> Array:
+        """The points from which searches for these rows start, as a writable array."""
+        return self.apply(x)
+
     def lengths(self, x: Array) -> Array:
         """The length of each mapped row, before any scaling."""
         return _normalised(self._linear(x))[1]
