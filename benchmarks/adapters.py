@@ -1,6 +1,6 @@
 """Adding and searching documents through LangChain and LlamaIndex: our stores beside the hosts' FAISS stores.
 
-`python -m benchmarks.adapters HOST [--set sentences] [--documents 100000]`, with the plugins
+`python -m benchmarks adapters HOST [--set sentences] [--documents 100000]`, with the plugins
 installed. Embeddings are computed beforehand and handed over as lists, as a model's would be. The FAISS
 stores are exact and flat, as their hosts document them; `--hnsw` adds them on an HNSW graph.
 """
@@ -8,7 +8,7 @@ stores are exact and flat, as their hosts document them; `--hnsw` adds them on a
 import argparse
 import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -127,7 +127,7 @@ def measure(fill: Fill, index: Any, data: Dataset) -> list[str]:
     return [*cells, f"{each * 1e3:.2f}", f"{reached:.3f}"]
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     hosts = {"langchain": langchain, "llamaindex": llamaindex}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("host", choices=hosts)
@@ -136,7 +136,7 @@ def main() -> None:
     parser.add_argument("--queries", type=int, default=200)
     parser.add_argument("--hnsw", action="store_true")
     add_data_option(parser)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     data = load(options.set, options.data, options.queries).subset(options.documents)
     if data.metric != "cosine":
         parser.error(f"{data.name} is not a cosine set")
@@ -151,7 +151,3 @@ def main() -> None:
     header = ["Store", "Add, s", "Search, ms", "Add + 1,000 searches, s", "Recall", "Filtered, ms", "Recall"]
     print(f"{options.host}: {len(data.train):,} documents of {data.name}, k = {K}\n{hardware()}\n")
     print(markdown_table(header, [[name, *measure(fill, index, data)] for name, index in indexes.items()]))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Out-of-core builds from Parquet: time, its shares, and peak private memory, at growing sizes.
 
-`python -m benchmarks.batch [--rows 1000000 10000000] [--folder DIR]`. Linux only. The vectors are SIFT's,
+`python -m benchmarks batch [--rows 1000000 10000000] [--folder DIR]`. Linux only. The vectors are SIFT's,
 each blended with a random other one, so that any number of distinct rows can be made. They are written
 with pyarrow's defaults; 10 million take about 5 GB, and the build 5 GB more.
 """
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -96,12 +97,12 @@ def measure(folder: Path, source: Array, queries: Array, rows: int) -> dict[str,
     }
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
     parser.add_argument("--folder", type=Path, help="keep the Parquet files here, for later runs")
     add_data_option(parser)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     with h5py.File(locate("sift", options.data)) as file:
         source = file["train"][:]
         # Blends of the same vectors are like the rows. SIFT's own queries lack such close relatives.
@@ -112,7 +113,3 @@ def main() -> None:
         measure(folder, source, queries, 5000)  # so that no timed build compiles kernels
         results = [measure(folder, source, queries, rows) for rows in options.rows]
     print(hardware(), markdown_table(list(results[0]), [list(row.values()) for row in results]), sep="\n\n")
-
-
-if __name__ == "__main__":
-    main()

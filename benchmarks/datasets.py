@@ -1,11 +1,12 @@
-"""Data sets in the ann-benchmarks HDF5 layout: load any such file, or build a named one on demand.
+"""Build the named data sets ahead of time. The other benchmarks build a missing one when they need it.
 
-`python -m benchmarks.datasets [--data FOLDER] [SET ...]` builds sets ahead of time.
+Sets are files in the ann-benchmarks HDF5 layout, and any such file can be loaded.
 """
 
 import argparse
 import os
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -156,10 +157,10 @@ def _vectors(values: Array, metric: str) -> Array:
     return values
 
 
-if __name__ == "__main__":
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Build the named data sets that are missing.")
     parser.add_argument("sets", nargs="*", default=SETS, metavar="SET", help=", ".join(SETS))
     add_data_option(parser)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     for choice in options.sets:
         print(locate(choice, options.data), flush=True)

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.hamming [SET]`: the flat store against `faiss.IndexPQ`, and the multi-index.
+"""The flat Hamming store and the multi-index, against `faiss.IndexPQ`.
 
 Everything runs on one thread, and our times include encoding the queries and rescoring.
 """
@@ -101,8 +101,8 @@ def contenders(data: Dataset, nbits: int, tables: Sequence[int], flips: Sequence
     return searches
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.hamming", description=__doc__)
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", nargs="?", default="sift", help="a named set or an ann-benchmarks HDF5 file")
     parser.add_argument("--nbits", type=int, default=128)
     parser.add_argument("--nhash", type=int, nargs="*", default=[4, 8], help="none skips the multi-index")
@@ -118,7 +118,3 @@ def main(arguments: list[str] | None = None) -> None:
         for title, task, k in [("Nearest ten", data, 10), ("Near duplicate", near_duplicates(data), 1)]:
             header = [title, f"Recall {k}@{k}", "µs per query, batched", "µs, one per call"]
             print(markdown_table(header, measure(task, k, searches)), end="\n\n", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,13 +1,13 @@
 """Everyday operations beside FAISS's `IndexIVFPQ`, at two sizes, on one thread.
 
-`python -m benchmarks.operations [--rows N ...] [--cache FOLDER]`. Both indexes have the same lists, probes
+`python -m benchmarks operations [--rows N ...] [--cache FOLDER]`. Both indexes have the same lists, probes
 and code bits. FAISS gets the better of its two set-ups (with and without a direct map) and of its selectors.
 """
 
 import argparse
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -114,13 +114,13 @@ def measure(name: str, x: Array, queries: Array, cache: Path | None) -> dict[str
     return result
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--set", default="sift", help="a named set or an HDF5 file, searched under L2")
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     add_data_option(parser)
     add_cache_option(parser)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if min(options.rows) < 4 * MANY:
         parser.error(f"--rows must be at least {4 * MANY}")
     data = load(options.set, options.data, QUERIES)
@@ -138,7 +138,3 @@ def main() -> None:
         for label in sizes[0]
     ]
     print(f"{data.name}; {hardware()}", markdown_table(["Microseconds", *header], lines), sep="\n\n")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Time and memory of building, searching and saving, at sizes ten times apart. Linux only.
 
-python -m benchmarks.scale [--rows 1000000 10000000] [--nlist 4096 | auto]
+python -m benchmarks scale [--rows 1000000 10000000] [--nlist 4096 | auto]
 
 Times are CPU seconds of one thread. Each size runs in a process of its own, on synthetic 32-d vectors
 that arrive in batches.
@@ -14,7 +14,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -103,17 +103,14 @@ def _measure(rows: int, nlist: int | str) -> dict[str, str]:
     }
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
     parser.add_argument("--nlist", type=lambda text: text if text == "auto" else int(text), default=4096)
-    arguments, columns = parser.parse_args(), []
-    for rows in arguments.rows:
+    options = parser.parse_args(arguments)
+    columns = []
+    for rows in options.rows:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            columns.append(pool.apply(_measure, (rows, arguments.nlist)))
+            columns.append(pool.apply(_measure, (rows, options.nlist)))
     lines = [[name, *(column[name] for column in columns)] for name in columns[0]]
-    print(f"{hardware()}\n\n{markdown_table(['Vectors', *(f'{rows:,}' for rows in arguments.rows)], lines)}")
-
-
-if __name__ == "__main__":
-    main()
+    print(f"{hardware()}\n\n{markdown_table(['Vectors', *(f'{rows:,}' for rows in options.rows)], lines)}")

@@ -1,6 +1,6 @@
 """Saving and loading beside FAISS on the same bytes, and the time from starting Python to a first result.
 
-python -m benchmarks.storage [files | start]
+python -m benchmarks storage [files | start]
 """
 
 import argparse
@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -107,27 +107,23 @@ def _start_row(name: str, path: Path) -> list[str]:
         return [name, f"{seconds():.1f}", f"{min(seconds(), seconds()):.2f}"]
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["files", "start"], help="default: both")
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--threads", type=int, default=1, help="for verifying the checksum")
-    arguments = parser.parse_args()
+    options = parser.parse_args(arguments)
     x = np.random.default_rng(0).standard_normal((_SAMPLE, _D), np.float32)
     print(hardware())
     with tempfile.TemporaryDirectory() as folder:
-        if arguments.part != "start":
-            pairs = list(_pairs(x, arguments.rows))
-            with threads(arguments.threads):
+        if options.part != "start":
+            pairs = list(_pairs(x, options.rows))
+            with threads(options.threads):
                 rows = [_file_row(*pair, Path(folder)) for pair in pairs]
             header = ["Ours : FAISS", "MB", "Save, ms", "Load, ms", "`mmap=True`, ms", "Save with fsync, ms"]
             print(f"\n{markdown_table(header, rows)}")
-        if arguments.part != "files":
+        if options.part != "files":
             path = Path(folder) / "start"
             write_index(_filled(TASHIndex(_D, nlist=_NLIST, rerank="sq8"), x, 5 * _SAMPLE), path)
             rows = [_start_row(name, path) for name in _STARTS]
             print(f"\n{markdown_table(['A new process', 'Cold, s', 'Warm, s'], rows)}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,12 +1,12 @@
 """One program under `import faiss` and under `import tash_index.faiss as faiss`.
 
-`python -m benchmarks.switch [SET ...] [--cache FOLDER]` searches an `IndexIVFPQ` with the same lists, probes
+`python -m benchmarks switch [SET ...] [--cache FOLDER]` searches an `IndexIVFPQ` with the same lists, probes
 and code bits under both, on one thread.
 """
 
 import argparse
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -70,14 +70,14 @@ def compare(data: Dataset, M: int, probes: list[int], cache: Path | None) -> Ite
         yield [data.name, f"IVF{nlist},PQ{M}", nprobe, *cells]
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=list(SETS), metavar="SET", help="names or HDF5 files")
     parser.add_argument("--M", type=int, help="bytes per code (default: 16, or the named set's own)")
     parser.add_argument("--nprobe", type=int, nargs="+", default=[1, 4, 16, 64])
     add_data_option(parser)
     add_cache_option(parser)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     lines: list[list[object]] = []
     for name in options.sets:
         data = load(name, options.data, QUERIES)
@@ -94,7 +94,3 @@ def main() -> None:
         "Speed-up",
     ]
     print(hardware(), markdown_table(header, lines), sep="\n\n")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,1 +1,5 @@
-"""The search benchmark behind `python -m benchmarks`: TASHIndex against the peers at their best."""
+"""Search speed, memory and build time, against other libraries at their best settings."""
+
+from .command import main
+
+__all__ = ["main"]

@@ -62,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     names = ", ".join(datasets.SETS)
     add("sets", nargs="*", default=datasets.SETS, metavar="SET|FILE", help=f"{names}, or an HDF5 file")

@@ -3,8 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import datasets, hamming
-from benchmarks.paper import __main__ as paper
+from benchmarks import datasets, hamming, paper
 from benchmarks.paper.baselines import baseline_encoder
 from benchmarks.paper.fista import fista_encoder
 from benchmarks.paper.protocol import count, split

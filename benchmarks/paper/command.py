@@ -1,6 +1,7 @@
-"""`python -m benchmarks.paper FILE`: the paper's experiments on any vector file."""
+"""The paper's experiments on any vector file."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 from tash_index.base import checks
@@ -11,8 +12,8 @@ from .experiments import EXPERIMENTS, Study
 from .protocol import split
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.paper", description=__doc__)
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help="vectors, in any format that `tash` reads")
     parser.add_argument("--column", help="the column or matrix of vectors, if the file has several")
     parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
@@ -32,7 +33,3 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"{rows:,} rows of {d}, {len(data.queries):,} queries. {hardware()}")
     for name in options.only:
         print(f"\n## {name}\n\n{EXPERIMENTS[name](study)}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
