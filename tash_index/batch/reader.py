@@ -7,19 +7,22 @@ import zlib
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import fs
 
 from ..base import checks, progress
 from ..base.arrays import Array
 from ..base.parallel import map_chunks
 from ..storage.format import MAGIC, MARK, TRAILER
 from .formats import FORMATS, Columns, VectorFile
-from .formats.base import listed
+from .formats.base import Rows, listed
+from .formats.fields import common_type, converted, plain_type
 from .locations import Location, Place
 
 SHARDS_ENDING = ".shards"
@@ -33,18 +36,25 @@ class InputError(ValueError):
     """A file cannot be read as vectors. The message names the file, and the row if there is one."""
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Batch:
     start: int  # the number of its first row, counted through all the files
     vectors: Array  # float32 (n, d), finite
     ids: Array  # int64 (n,): an integer id column, or else the row numbers
-    keys: Any  # an Arrow array of the strings in the id column, or None
+    keys: pa.Array | None  # the strings in the id column
+    columns: pa.Table | None = None  # those of `keep_columns`
+
+    def __iter__(self) -> Iterator[Any]:
+        """Unpacks as `start, vectors, ids, keys`."""
+        return iter((self.start, self.vectors, self.ids, self.keys))
 
 
 class VectorReader:
     """The rows of all the inputs, end to end. It holds nothing open, and can be pickled.
 
-    `column` names the vector column, or the matrix of an HDF5 or `.npz` file, where there are several.
-    `queries` picks `test` in place of `train` from an ann-benchmarks file. With a `pyarrow.fs`
+    `column` names the vector column, or the matrix of an HDF5, `.npz` or safetensors file, where there
+    are several. `keep_columns` names further columns, which each batch then carries with the types in
+    `schema`. `queries` picks `test` in place of `train` from an ann-benchmarks file. With a `pyarrow.fs`
     `filesystem`, the inputs are paths on it.
     """
 
@@ -54,24 +64,22 @@ class VectorReader:
         column: str | None = None,
         id_column: str | None = None,
         *,
+        keep_columns: Iterable[str] | None = None,
         queries: bool = False,
-        filesystem: Any = None,
+        filesystem: fs.FileSystem | None = None,
     ) -> None:
-        self.columns, self.locations = Columns(column, id_column, queries), find_files(inputs, filesystem)
+        kept = [keep_columns] if isinstance(keep_columns, str) else keep_columns or ()
+        self.columns = Columns(column, id_column, queries, tuple(dict.fromkeys(kept)))
+        self.locations = find_files(inputs, filesystem)
         self.stamps = [location.stamp() for location in self.locations]
         opened = (self._inspect(self.locations[at]) for at in progress.rounds("Opening", len(self.locations)))
         self._files = [file for file in opened if file.rows]
         if not self._files:
             raise InputError(f"there are no vectors in {listed(list(map(str, self.locations)), 3)}")
-        first = self._files[0]
-        for file in self._files:
-            if file.d != first.d:
-                raise InputError(
-                    f"{file.location} has dimension {file.d}, but {first.location} has {first.d}"
-                )
-            if file.names and first.names and file.names != first.names and {*file.names} == {*first.names}:
-                raise InputError(f"{file.location} has the columns of {first.location} in another order")
-        self.d, self.has_keys = first.d, any(file.id_type is str for file in self._files)
+        _check_alike(self._files)
+        self.d = self._files[0].d
+        self.has_keys = any(file.id_type is str for file in self._files)
+        self.schema = _common_schema(self._files, self.columns.kept) if self.columns.kept else None
         self.notes = list(dict.fromkeys(note for file in self._files for note in file.notes))
         self._starts = list(accumulate((file.rows for file in self._files), initial=0))
 
@@ -86,6 +94,8 @@ class VectorReader:
                 checks.integer(file.d, "its dimension", 1, checks.MAX_D)
                 if self.columns.id is not None and file.id_type is None:
                     raise ValueError(f"this format has no columns, so no id column {self.columns.id!r}")
+                if self.columns.kept and not file.kept_types:
+                    raise ValueError(f"this format has no columns, so no {listed(self.columns.kept)} to keep")
         return file
 
     def __len__(self) -> int:
@@ -108,36 +118,29 @@ class VectorReader:
             file, first = self._files[number], self._starts[number]
             end = min(stop, first + file.rows)
             with naming(file.location):
-                for values, ids in file.read(start - first, end - first):
-                    inside = [cut - start for cut in cuts if start < cut < start + len(values)]
-                    for low, high in pairwise([0, *inside, len(values)]):
-                        some_ids = None if ids is None else ids[low:high]
-                        yield self._checked(values[low:high], some_ids, start + low, start + low - first)
-                    start += len(values)
+                for rows in file.read(start - first, end - first):
+                    count = len(rows.values)
+                    inside = [cut - start for cut in cuts if start < cut < start + count]
+                    for low, high in pairwise([0, *inside, count]):
+                        yield self._batch(rows, slice(low, high), start + low, start + low - first)
+                    start += count
                 if start != end:
                     raise ValueError("it changed while it was being read")
 
-    def _checked(self, values: Array, ids: Any, start: int, row: int) -> Batch:
-        try:
-            vectors = checks.vectors(values, self.d, "it")
-        except ValueError as error:
-            place, _, cause = str(error).partition(" of it ")
-            if not cause:
-                raise
-            raise ValueError(f"row {row + int(place.removeprefix('row '))} {cause}") from None
-        numbers = np.arange(start, start + len(vectors))
-        if ids is None:
-            return Batch(start, vectors, numbers, None)
-        ids = ids.dictionary_decode() if pa.types.is_dictionary(ids.type) else ids
-        if self.has_keys:
-            keys = ids.cast(pa.large_string())
+    def _batch(self, rows: Rows, part: slice, start: int, row: int) -> Batch:
+        """A part of the rows, checked. It begins at `start` of all the files, which is `row` of its own."""
+        vectors = _checked_vectors(rows.values[part], row)
+        ids = np.arange(start, start + len(vectors))
+        keys = columns = None
+        if rows.ids is not None and self.has_keys:
+            keys = converted(rows.ids[part], pa.large_string())
             _refuse(np.asarray(pc.equal(keys.fill_null(""), "")), row, "has no id")
-            return Batch(start, vectors, numbers, keys)
-        _refuse(np.asarray(ids.is_null()), row, "has no id")
-        numbers = ids.to_numpy()
-        _refuse(numbers > np.iinfo(np.int64).max, row, "has an id beyond int64: store the ids as strings")
-        _refuse(numbers == -1, row, "has the id -1, which in results means that nothing was found")
-        return Batch(start, vectors, numbers.astype(np.int64), None)
+        elif rows.ids is not None:
+            ids = _checked_ids(rows.ids[part], row)
+        if self.schema is not None:
+            kinds = zip(rows.kept, self.schema.types, strict=True)
+            columns = pa.table([converted(column[part], kind) for column, kind in kinds], schema=self.schema)
+        return Batch(start, vectors, ids, keys, columns)
 
     def covering(self, start: int, stop: int) -> Self:
         """A copy that is cheap to send, because it can read only these rows."""
@@ -178,6 +181,46 @@ class VectorReader:
 def read_vectors(inputs: Inputs, column: str | None = None, *, queries: bool = False) -> Array:
     """All the vectors of the inputs, as one float32 (n, d) array."""
     return VectorReader(inputs, column, queries=queries).take()
+
+
+def _check_alike(files: list[VectorFile]) -> None:
+    first = files[0]
+    for file in files:
+        if file.d != first.d:
+            raise InputError(f"{file.location} has dimension {file.d}, but {first.location} has {first.d}")
+        if file.names and first.names and file.names != first.names and {*file.names} == {*first.names}:
+            raise InputError(f"{file.location} has the columns of {first.location} in another order")
+
+
+def _common_schema(files: list[VectorFile], names: Sequence[str]) -> pa.Schema:
+    is_text = any(file.is_untyped for file in files)
+    fields = {}
+    for at, name in enumerate(names):
+        kind = files[0].kept_types[at]
+        for file in files[1:]:
+            with naming(file.location):
+                kind = common_type([kind, file.kept_types[at]], name, is_text=is_text)
+        fields[name] = pa.string() if is_text and pa.types.is_null(kind) else kind
+    return pa.schema(fields)
+
+
+def _checked_vectors(values: Array, first: int) -> Array:
+    try:
+        return checks.vectors(values, values.shape[1], "it")
+    except ValueError as error:
+        place, _, cause = str(error).partition(" of it ")
+        if not cause:
+            raise
+        raise ValueError(f"row {first + int(place.removeprefix('row '))} {cause}") from None
+
+
+def _checked_ids(ids: pa.Array, first: int) -> Array:
+    ids = converted(ids, pa.uint64() if plain_type(ids.type) == pa.uint64() else pa.int64())
+    _refuse(np.asarray(ids.is_null()), first, "has no id")
+    numbers = ids.to_numpy()
+    _refuse(numbers > np.iinfo(np.int64).max, first, "has an id beyond int64: store the ids as strings")
+    _refuse(numbers == -1, first, "has the id -1, which in results means that nothing was found")
+    return numbers.astype(np.int64)
 
 
 def _refuse(bad: Array, first: int, cause: str) -> None:

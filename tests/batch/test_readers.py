@@ -1,6 +1,7 @@
 """The streaming reader: every format gives the same rows, and bad input names its file and row."""
 
 import pickle
+import uuid
 from pathlib import Path
 
 import h5py
@@ -221,3 +222,42 @@ def test_text_ids_are_integers_only_if_all_print_as_such(tmp_path):
 )
 def test_other_projects_files(name, shape):
     assert read_vectors(SAMPLES / name).shape == shape
+
+
+def kept(inputs, names, **options):
+    reader = VectorReader(inputs, keep_columns=names, **options)
+    return pa.concat_tables(batch.columns for batch in reader.batches(cuts=[1]))
+
+
+def test_kept_columns_have_one_schema_across_files(tmp_path):
+    tenants = pa.array(["a", "b"]).dictionary_encode()
+    table = pa.table({"v": lists(X[:2, :2]), "tenant": tenants, "price": pa.array([1, None], pa.int32())})
+    pq.write_table(table, tmp_path / "1.parquet")
+    feather.write_feather(table, tmp_path / "2.arrow")
+    (tmp_path / "3.csv").write_text('tenant,price,v\n007,2.5,"[1, 2]"\nNA,NA,"[3, 4]"\n')
+    assert kept(tmp_path, ["price", "tenant"]).to_pydict() == {
+        "price": [1, None, 1, None, 2.5, None],
+        "tenant": ["a", "b", "a", "b", "007", "NA"],
+    }
+    assert next(iter(VectorReader(tmp_path))).columns is None
+
+
+def test_kept_columns_that_are_absent_or_disagree(tmp_path):
+    np.save(tmp_path / "a.npy", X)
+    with pytest.raises(InputError, match=r"a.npy: this format has no columns, so no 'price' to keep"):
+        kept(tmp_path / "a.npy", ["price"])
+    for name, price in (("1.parquet", 1), ("2.parquet", "one")):
+        pq.write_table(pa.table({"v": [[1.0, 2.0]], "price": [price]}), tmp_path / name)
+    with pytest.raises(InputError, match=r"1.parquet: it has no columns named 'cost'"):
+        kept(tmp_path / "*.parquet", ["cost"])
+    with pytest.raises(InputError, match=r"2.parquet: the column 'price' holds both int64 and string"):
+        kept(tmp_path / "*.parquet", ["price"])
+
+
+@pytest.mark.parametrize("kind", [pa.uuid(), pa.binary(16)])
+def test_uuids_become_strings(tmp_path, kind):
+    ids = [uuid.UUID(int=n * 7**40) for n in range(50)]
+    column = pa.array([id_.bytes for id_ in ids], pa.binary(16)).cast(kind)
+    pq.write_table(pa.table({"v": lists(X), "id": column}), tmp_path / "a.parquet")
+    (batch,) = VectorReader(tmp_path, id_column="id").batches(3)
+    assert batch.keys.to_pylist() == list(map(str, ids[3:]))

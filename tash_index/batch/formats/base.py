@@ -2,14 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from ...base.arrays import Array
 from ..locations import Location
 
 _BATCH_VALUES = 1 << 19  # decodes fastest, since it stays in cache
 
-Rows = tuple[Array, Any]  # numbers of shape (n, d), and an Arrow array of their ids or None
+
+class Rows(NamedTuple):
+    values: Array  # numbers of shape (n, d)
+    ids: pa.Array | None = None
+    kept: Sequence[pa.Array] = ()  # one for each of `Columns.kept`
 
 
 class Columns(NamedTuple):
@@ -18,6 +24,7 @@ class Columns(NamedTuple):
     vector: str | None = None
     id: str | None = None
     queries: bool = False  # prefer the queries, in a file that holds both
+    kept: tuple[str, ...] = ()  # further columns to read
 
 
 class VectorFile(ABC):
@@ -26,6 +33,8 @@ class VectorFile(ABC):
     rows: int
     d: int
     id_type: type[int] | type[str] | None = None
+    kept_types: Sequence[pa.DataType] = ()  # one for each of `Columns.kept`, if the format has columns
+    is_untyped = False  # whether its ids and kept columns come as text, whatever they spell
     names: list[str] | None = None  # of the vector's columns, if each value has its own
     entries: Sequence[int] | None = None  # the rows where reading can start cheaply; None for any
 

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from ...base.arrays import Array
 from .base import Columns, Rows, VectorFile, named, only
+from .fields import id_type, plain_type
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
-_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _READ_BUFFER = 1 << 20  # without one, Arrow reads a row group's whole column at once
 
 
@@ -24,13 +24,6 @@ def _holds_vectors(kind: Any) -> bool:
     return isinstance(kind, _LISTS) and (
         pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)
     )
-
-
-def _id_type(field: Any) -> type[int] | type[str]:
-    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    if not pa.types.is_integer(kind) and kind not in _STRINGS:
-        raise ValueError(f"the id column {field.name!r} holds {kind}, not integers or strings")
-    return int if pa.types.is_integer(kind) else str
 
 
 class _Table(VectorFile):
@@ -42,7 +35,11 @@ class _Table(VectorFile):
         self._names = [only(columns.vector, candidates, "list-of-numbers column")]
         if columns.id is not None:
             field = schema.field(named(columns.id, schema.names))
-            self._names, self.id_type = [*self._names, field.name], _id_type(field)
+            self._names, self.id_type = [*self._names, field.name], id_type(field.type, field.name)
+        kept = [schema.field(named(name, schema.names)) for name in columns.kept]
+        self._kept = [field.name for field in kept]
+        self.kept_types = [plain_type(field.type) for field in kept]
+        self._read = list(dict.fromkeys([*self._names, *self._kept]))
         *self.entries, self.rows = accumulate(sizes, initial=0)
         self.d = 0
         for batch in islice(filter(len, self._batches(0, 1)), 1):
@@ -64,7 +61,8 @@ class _Table(VectorFile):
         for batch in self._batches(part, self.batch_rows):
             for low, high in self.spans(max(start, first), min(stop, first + len(batch))):
                 rows = batch.slice(low - first, high - low)
-                yield self._matrix(self._lists(rows), low), self.id_type and rows.column(self._names[1])
+                ids = rows.column(self._names[1]) if self.id_type else None
+                yield Rows(self._matrix(self._lists(rows), low), ids, [rows[name] for name in self._kept])
             first += len(batch)
             if first >= stop:
                 return
@@ -99,7 +97,7 @@ class ParquetFile(_Table):
     def _batches(self, part: int, rows: int) -> Iterator[Any]:
         with self._open() as file:
             for group in range(part, file.num_row_groups):
-                yield from file.iter_batches(rows, [group], self._names, use_threads=False)
+                yield from file.iter_batches(rows, [group], self._read, use_threads=False)
 
 
 class ArrowFile(_Table):
@@ -119,7 +117,7 @@ class ArrowFile(_Table):
     def _batches(self, part: int, rows: int) -> Iterator[Any]:
         with self._open() as reader:
             for batch in _from_part(reader, part):
-                chosen = batch.select(self._names)
+                chosen = batch.select(self._read)
                 chosen.validate(full=True)  # Arrow trusts a file's offsets
                 yield chosen
 

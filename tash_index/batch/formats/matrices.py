@@ -45,7 +45,7 @@ class _Matrix(VectorFile):
     def read(self, start: int, stop: int) -> Iterator[Rows]:
         with self._open() as file:
             for span in self.spans(start, stop):
-                yield self._slice(file, *span), None
+                yield Rows(self._slice(file, *span))
 
 
 class BinFile(_Matrix):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import dropwhile, islice, pairwise
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 from ...base.arrays import Array
 from ..delimited import HEAD_ROWS, Line, best_separator, lines
 from .base import Columns, Rows, VectorFile, listed, named, only
+from .fields import spelled_type
 
 _NUMBER = re.compile(r"\s*[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)\s*", re.IGNORECASE)
 _INTEGER = re.compile(r"\s*(0|-?[1-9][0-9]{0,18})\s*")
@@ -77,6 +78,7 @@ def _split_head(head: list[Line]) -> tuple[list[str] | None, list[Line]]:
 
 class TextFile(VectorFile):
     entries = (0,)
+    is_untyped = True
 
     def inspect(self, columns: Columns) -> None:
         self._separator = best_separator(self.location, _sense)
@@ -93,6 +95,8 @@ class TextFile(VectorFile):
         self._id = None if columns.id is None else _position(columns.id, names)
         self._choose(columns.vector, names, cells, header is not None)
         self._count()
+        self._kept = [_position(name, names) for name in columns.kept]
+        self.kept_types = [spelled_type(_cells(self._lines(), at), self._decimal_comma) for at in self._kept]
 
     def _choose(self, wanted: str | None, names: list[str], cells: list[list[str]], has_header: bool) -> None:
         """Decide which columns hold the vector, from their names and first cells."""
@@ -155,7 +159,8 @@ class TextFile(VectorFile):
             batch, ids = list(islice(remaining, high - low)), None
             if self.id_type and self._id is not None:
                 ids = pa.array([self.id_type(line.cells[self._id]) for line in batch])
-            yield np.array([self._vector(row, line) for row, line in enumerate(batch, low)]), ids
+            values = np.array([self._vector(row, line) for row, line in enumerate(batch, low)])
+            yield Rows(values, ids, [_cells(batch, at) for at in self._kept])
 
     def _vector(self, row: int, line: Line) -> Array:
         cells = [line.cells[at] for at in self._columns]
@@ -178,6 +183,10 @@ class TextFile(VectorFile):
         except ValueError:
             return None
         return values if np.isfinite(values).all() else None
+
+
+def _cells(rows: Iterable[Line], at: int) -> pa.Array:
+    return pa.array([(line.cells[at:] or [""])[0] for line in rows], pa.string())
 
 
 def _is_int64(cell: str) -> bool:
