@@ -18,10 +18,11 @@ from .functions import (  # noqa: F401
     search_with_parameters,
     try_extract_index_ivf,
 )
-from .handle import Index  # noqa: F401
+from .index import Index  # noqa: F401
+from .ivf import IndexIVF  # noqa: F401
 from .native_only import GUARDED as _GUARDED
 from .parameter_space import ParameterSpace  # noqa: F401
-from .pq import IndexIVF, IndexIVFPQ, IndexIVFPQFastScan, IndexPQ, IndexPQFastScan  # noqa: F401
+from .pq import IndexIVFPQ, IndexIVFPQFastScan, IndexPQ, IndexPQFastScan  # noqa: F401
 from .stand_in import IDSelectorBatch  # noqa: F401
 from .wrappers import IndexIDMap, IndexIDMap2, IndexPreTransform, IndexRefine, IndexRefineFlat  # noqa: F401
 

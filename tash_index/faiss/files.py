@@ -10,26 +10,17 @@ from types import SimpleNamespace
 from typing import Any
 
 import faiss
+import numpy as np
 
-from .. import index as plain
-from ..base import checks
 from ..base.arrays import Array
 from ..index import TASHIndex
-from ..storage import BadFileError, Tree, read_tree
-from . import pq, wrappers
-from .handle import Index, transform_from
+from ..index.index import FILE_KIND
+from ..storage import BadFileError, Tree, read_tree, write_tree
+from .handle import OURS, restored
+from .plain import switched
 
 _MAGIC = b"ARROW1"
 _PIECE = 1 << 24
-_CODED = (pq.IndexIVFPQ, pq.IndexIVFPQFastScan, pq.IndexPQ, pq.IndexPQFastScan)
-_WRAPPERS = (
-    wrappers.IndexIDMap,
-    wrappers.IndexIDMap2,
-    wrappers.IndexPreTransform,
-    wrappers.IndexRefine,
-    wrappers.IndexRefineFlat,
-)
-_CLASSES: dict[str, type[Index]] = {cls.__name__: cls for cls in (*_CODED, *_WRAPPERS)}
 
 
 class _BadFileError(BadFileError, RuntimeError):
@@ -38,13 +29,13 @@ class _BadFileError(BadFileError, RuntimeError):
 
 def write_index(index: Any, file: Any, io_flags: int = 0) -> None:
     """To a path or a FAISS `IOWriter`."""
-    if not isinstance(index, TASHIndex):
+    if not isinstance(index, OURS):
         faiss.write_index(index, os.fspath(file) if isinstance(file, os.PathLike) else file, io_flags)
-    elif isinstance(file, faiss.IOWriter):
-        sink: Any = SimpleNamespace(write=partial(_write, file))
-        plain.write_index(index, sink)
-    else:
-        plain.write_index(index, file)
+        return
+    if isinstance(file, faiss.IOWriter):
+        file = SimpleNamespace(write=partial(_write, file))
+    with index.frozen_tree() as tree:
+        write_tree(file, FILE_KIND, tree)
 
 
 def _write(writer: Any, data: memoryview) -> int:
@@ -71,9 +62,11 @@ def read_index(file: Any, io_flags: int = 0) -> Any:
 
 
 def serialize_index(index: Any, io_flags: int = 0) -> Array:
-    if isinstance(index, TASHIndex):
-        return plain.serialize_index(index)
-    return faiss.serialize_index(index, io_flags)
+    if not isinstance(index, OURS):
+        return faiss.serialize_index(index, io_flags)
+    buffer = io.BytesIO()
+    write_index(index, buffer)
+    return np.frombuffer(buffer.getbuffer(), np.uint8)
 
 
 def deserialize_index(data: Any, io_flags: int = 0) -> Any:
@@ -83,26 +76,16 @@ def deserialize_index(data: Any, io_flags: int = 0) -> Any:
 
 
 def clone_index(index: Any) -> Any:
-    return copy.copy(index) if isinstance(index, TASHIndex) else faiss.clone_index(index)
+    return copy.copy(index) if isinstance(index, OURS) else faiss.clone_index(index)
 
 
-def _read(file: Any, mmap: bool = False) -> TASHIndex:
+def _read(file: Any, mmap: bool = False) -> Any:
     try:
-        return read_tree(file, plain.FILE_KIND, _restore, mmap)
+        return read_tree(file, FILE_KIND, _restore, mmap, constant="rerank/rows")
     except BadFileError as error:
         raise _BadFileError(*error.args) from error.__cause__
 
 
-def _restore(tree: Tree) -> TASHIndex:
-    core = index = TASHIndex.from_tree(tree.get("transformed", tree))
-    for saved in reversed(tree.get("handles", {}).values()):
-        cls = _CLASSES[saved["class"]]
-        if cls in _CODED:
-            index = cls.on(core, _pq=tuple(checks.integer(size, "a PQ size") for size in saved["pq"]))
-        else:
-            index = cls.on(core, _inner=index)
-        for place in reversed(range(len(saved["transforms"]))):
-            index.prepend_transform(transform_from(saved["transforms"][str(place)]))
-        for name in saved["hints"].keys() & cls.HINTS:
-            setattr(index, name, saved["hints"][name])
-    return index
+def _restore(tree: Tree) -> Any:
+    core = TASHIndex.from_tree(tree.get("transformed", tree))
+    return restored(core, tree["handles"]) if tree.get("handles") else switched(core)

@@ -6,7 +6,7 @@ from typing import Any
 
 import faiss
 
-from ..index import TASHIndex
+from .handle import OURS
 from .stand_in import StandIn, UnsupportedError, needs_native
 
 _FUNCTIONS = (
@@ -40,7 +40,7 @@ _METHODS = ("__init__", "addIndex", "add_replica", "add_shard", "add_sub_index")
 def _guarded(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     @functools.wraps(function)
     def checked(*args: Any, **options: Any) -> Any:
-        if any(isinstance(value, TASHIndex) for value in (*args, *options.values())):
+        if any(isinstance(value, OURS) for value in (*args, *options.values())):
             raise UnsupportedError(needs_native(name))
         return function(*args, **options)
 
@@ -50,7 +50,7 @@ def _guarded(function: Callable[..., Any], name: str) -> Callable[..., Any]:
 def _guarded_class(name: str) -> type:
     native = getattr(faiss, name)
     methods = {each: _guarded(getattr(native, each), name) for each in _METHODS if hasattr(native, each)}
-    return StandIn(name, (native,), {"__module__": __package__ + ".native_only", **methods})
+    return type(name, (native, StandIn), {"__module__": __package__ + ".native_only", **methods})
 
 
 GUARDED: dict[str, Any] = {name: _guarded_class(name) for name in _CLASSES}

@@ -5,16 +5,16 @@ from typing import Any
 
 import faiss
 
-from ..index import TASHIndex
+from .handle import OURS
 from .stand_in import StandIn, UnsupportedError, needs_native
 
 _ATTRIBUTES = {"nprobe": int, "nflip": int, "k_factor": float, "verbose": bool}
 _WITHOUT_EFFECT = ("ht", "max_codes", "efSearch", "efConstruction")  # and every "quantizer_..."
 
 
-class ParameterSpace(faiss.ParameterSpace, metaclass=StandIn):
+class ParameterSpace(faiss.ParameterSpace, StandIn):
     def initialize(self, index: Any) -> None:
-        if not isinstance(index, TASHIndex):
+        if not isinstance(index, OURS):
             return super().initialize(index)
         ranges = {
             "k_factor_rf": [1 << power for power in range(7) if index.rerank],
@@ -27,7 +27,7 @@ class ParameterSpace(faiss.ParameterSpace, metaclass=StandIn):
                     added.push_back(value)
 
     def set_index_parameter(self, index: Any, name: str, val: float) -> None:
-        if not isinstance(index, TASHIndex):
+        if not isinstance(index, OURS):
             return super().set_index_parameter(index, name, val)
         attribute = "k_factor" if name == "k_factor_rf" else name
         if attribute in _ATTRIBUTES:
@@ -37,7 +37,7 @@ class ParameterSpace(faiss.ParameterSpace, metaclass=StandIn):
 
     def set_index_parameters(self, index: Any, description: str | int) -> None:
         """From a string such as "nprobe=16,k_factor_rf=4", or the number of a combination."""
-        if not isinstance(index, TASHIndex):
+        if not isinstance(index, OURS):
             return super().set_index_parameters(index, description)
         text = description if isinstance(description, str) else self.combination_name(int(description))
         try:
@@ -50,7 +50,7 @@ class ParameterSpace(faiss.ParameterSpace, metaclass=StandIn):
 
     def explore(self, index: Any, xq: Any, crit: Any) -> Any:
         """Times each combination that could still be among the best."""
-        if not isinstance(index, TASHIndex):
+        if not isinstance(index, OURS):
             return super().explore(index, xq, crit)
         if len(xq) != crit.nq:
             raise ValueError(f"the criterion is for {crit.nq} queries, not {len(xq)}")

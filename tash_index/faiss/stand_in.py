@@ -1,10 +1,11 @@
 """Classes that take the place of FAISS's classes of the same name, and the error for what they cannot do."""
 
+from abc import ABC
+from types import SimpleNamespace
 from typing import Any
 
 import faiss
 
-from ..index import TASHIndex
 from ..search.selectors import ListedBatch
 
 
@@ -16,34 +17,31 @@ def needs_native(what: str) -> str:
     return f"{what} needs a native FAISS index, and this is a TASH index: to_faiss() exports one"
 
 
-class StandIn(type):
-    """FAISS's own objects count as instances too, and the class's `wants_native` can choose to make one."""
+class Fields(SimpleNamespace):
+    """The plain fields of a part of a FAISS index that has no counterpart here."""
 
-    def _native(cls) -> Any:
-        """None for a user's subclass."""
-        return getattr(faiss, cls.__name__, None) if cls.__module__.startswith(f"{__package__}.") else None
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return cls.__subclasscheck__(type(instance))
-
-    def __subclasscheck__(cls, subclass: type) -> bool:
-        native = cls._native()
-        if native is faiss.Index and issubclass(subclass, TASHIndex):
-            return True
-        return super().__subclasscheck__(subclass) or (native is not None and issubclass(subclass, native))
-
-    def __call__(cls, *args: Any, **options: Any) -> Any:
-        native, wants_native = cls._native(), getattr(cls, "wants_native", None)
-        if native is not None and wants_native is not None and not options and wants_native(*args):
-            return native(*args)
-        return super().__call__(*args, **options)
-
-    def __getattr__(cls, name: str) -> Any:
-        """FAISS's constants, such as `IndexPQ.ST_PQ`."""
-        if name[0].isupper():
-            return getattr(cls._native(), name)
-        raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(needs_native(name))
 
 
-class IDSelectorBatch(ListedBatch, metaclass=StandIn):
+def is_switched(cls: type) -> bool:
+    """False for a user's subclass."""
+    return cls.__module__.startswith(f"{__package__}.")
+
+
+def native_class(cls: type) -> Any:
+    """FAISS's class that `cls` stands in for, or None."""
+    return getattr(faiss, cls.__name__, None) if is_switched(cls) else None
+
+
+class StandIn(ABC):  # noqa: B024
+    """An abstract base of FAISS's class of the same name, since a program may hold objects of both."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        native = native_class(cls)
+        return True if native and issubclass(other, native) else NotImplemented
+
+
+class IDSelectorBatch(ListedBatch, StandIn):
     """FAISS's selector, which a TASH index can read without testing every id that it holds."""

@@ -9,28 +9,37 @@ from ..base import checks
 from ..base.arrays import Array
 from ..index import TASHIndex, access
 from ..index.migrate import rerank_kind
-from .handle import Index, core_of
+from ..storage import Tree
+from .handle import OURS
+from .index import Index
+from .plain import switched
 from .stand_in import UnsupportedError, needs_native
+from .transforms import transforms_from
 
 
 class Wrapper(Index):
     @staticmethod
-    def wants_native(*args: Any) -> bool:
-        return not any(isinstance(value, TASHIndex) for value in args)
+    def _wants_native(*args: Any) -> bool:
+        return not any(isinstance(value, OURS) for value in args)
 
     @classmethod
-    def around(cls, inner: TASHIndex, **fields: Any) -> Any:
-        """Without the constructor's checks and changes, for an index that is ready."""
-        return cls.on(core_of(inner), _inner=inner, **fields)
+    def around(cls, inner: Index, **fields: Any) -> Any:
+        return cls.on(inner._core, _inner=inner, **fields)
+
+    def _wrap(self, index: Any) -> None:
+        if not isinstance(index, OURS):
+            raise TypeError(f"{type(self).__name__} wraps a TASH index, not a {type(index).__name__}")
+        inner = switched(index)
+        self._attach(inner._core, _inner=inner)
 
 
 class IndexIDMap(Wrapper):
     """A TASH index holds any ids itself."""
 
-    def __init__(self, index: TASHIndex) -> None:
+    def __init__(self, index: Any) -> None:
         if index.ntotal:
             raise RuntimeError("index must be empty on input; add_with_ids works without an IndexIDMap")
-        self._attach(core_of(index), _inner=index)
+        self._wrap(index)
 
     def _attach(self, core: TASHIndex, **fields: Any) -> None:
         super()._attach(core, **fields)
@@ -38,7 +47,7 @@ class IndexIDMap(Wrapper):
             layer._under_id_map = True
 
     @property
-    def index(self) -> TASHIndex:
+    def index(self) -> Index:
         return self._inner
 
     @property
@@ -58,7 +67,7 @@ class IndexPreTransform(Wrapper):
     def __init__(self, *args: Any) -> None:
         """`([transform, ]index)`."""
         *transforms, index = args
-        self._attach(core_of(index), _inner=index)
+        self._wrap(index)
         for transform in transforms:
             self.prepend_transform(transform)
 
@@ -67,8 +76,13 @@ class IndexPreTransform(Wrapper):
             raise ValueError(f"the transform gives {transform.d_out} dimensions, but {self.d} are expected")
         self._transforms = (transform, *self._transforms)
 
+    def _restore(self, description: Tree) -> None:
+        super()._restore(description)
+        for transform in reversed(transforms_from(description["transforms"])):
+            self.prepend_transform(transform)
+
     @property
-    def index(self) -> TASHIndex:
+    def index(self) -> Index:
         return self._inner
 
     @property
@@ -87,34 +101,36 @@ class IndexRefine(Wrapper):
 
     HINTS: ClassVar = Index.HINTS | {"own_refine_index": False}
 
-    def __init__(self, base_index: TASHIndex, refine_index: Any) -> None:
-        if isinstance(refine_index, TASHIndex):
+    def __init__(self, base_index: Any, refine_index: Any) -> None:
+        if isinstance(refine_index, OURS):
             raise UnsupportedError(needs_native("the refine_index of an IndexRefine"))
         if (refine_index.d, refine_index.ntotal) != (base_index.d, base_index.ntotal):
             raise RuntimeError("base_index and refine_index must have the same d and ntotal")
         vectors = refine_index.reconstruct_n(0, refine_index.ntotal) if refine_index.ntotal else None
         self._refine(base_index, rerank_kind(refine_index), vectors)
 
-    def _refine(self, base: TASHIndex, kind: str, vectors: Array | None) -> None:
-        if isinstance(base, Index) and base._chain:  # refinement overrules the transforms
+    def _refine(self, base_index: Any, kind: str, vectors: Array | None) -> None:
+        self._wrap(base_index)
+        base = self._inner
+        if base._chain:  # refinement overrules the transforms
             base._change_layout("a transformed index into a refined one", d=base.d)
             for layer in base._layers():
                 layer._transforms = ()
-        with access.writing(base) as collection:
+        with access.writing(self._core) as collection:
             ids = collection.ids.ids_of(collection.ids.live_rows())
             if len(ids) and (vectors is None or ids.min() < 0 or ids.max() >= len(vectors)):
                 raise RuntimeError("base_index must be empty, or come with a vector for each id from 0 on")
             x = np.empty((0, base.d), np.float32) if vectors is None else checks.vectors(vectors, base.d)
-            access.adopt(base, collection.with_rerank(kind, lambda rows: x[collection.ids.ids_of(rows)]))
-        self._attach(core_of(base), _inner=base)
+            refined = collection.with_rerank(kind, lambda rows: x[collection.ids.ids_of(rows)])
+            access.adopt(self._core, refined)
 
     @property
-    def base_index(self) -> TASHIndex:
+    def base_index(self) -> Index:
         return self._inner
 
 
 class IndexRefineFlat(IndexRefine):
-    def __init__(self, base_index: TASHIndex, xb: Any = None) -> None:
+    def __init__(self, base_index: Any, xb: Any = None) -> None:
         if xb is not None and not isinstance(xb, np.ndarray):
             xb = faiss.rev_swig_ptr(xb, base_index.ntotal * base_index.d).reshape(-1, base_index.d)
         self._refine(base_index, "float32", xb if base_index.ntotal else None)

@@ -1,6 +1,6 @@
 """Moving the vectors and ids of a FAISS index into a `TASHIndex`. The FAISS index is only read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import faiss
@@ -134,7 +134,7 @@ def chain_of(index: Any) -> list[Any]:
     return transforms
 
 
-def reversed_through(transforms: list[Any], x: Array) -> Array:
+def reversed_through(transforms: Sequence[Any], x: Array) -> Array:
     """Vectors that the FAISS transforms take to `x`."""
     for transform in reversed(transforms):
         is_pca = isinstance(transform, faiss.PCAMatrix)

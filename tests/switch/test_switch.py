@@ -47,7 +47,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_gets_a_tash_index_that_survives_every_way_of_copying(name, tmp_path):
     index = PROGRAMS[name]()
-    assert isinstance(index, TASHIndex)
+    assert type(index.tash_index) is TASHIndex and not isinstance(index, TASHIndex)
     assert (index.d, index.nbits, index.is_trained) == (D, 64, False)
     filled(index)
     faiss.ParameterSpace().set_index_parameters(index, "nprobe=3, ht=20")
