@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-import faiss
-
 from ..base import checks
+from .faiss_parameters import given_by
 
 MAX_K_FACTOR = 1e9
 
@@ -45,14 +44,5 @@ def _given(params: Any) -> tuple[Any, Any, Any, Any]:
     """The fields of `SearchParameters` that `params` sets, itself or through the parameters it wraps."""
     if isinstance(params, SearchParameters):
         return params.nprobe, params.k_factor, params.nflip, params.sel
-    if not isinstance(params, faiss.SearchParameters):
-        raise TypeError(f"params must be SearchParameters, of FAISS or of tash_index, not {params!r}")
-    # SWIG returns pointers as their base class, so find the objects that were assigned.
-    objects = vars(params).get("_sp_field_refs", {})
-    inner = objects.get("base_index_params") or objects.get("index_params")
-    nprobe, k_factor, _, sel = (None,) * 4 if inner is None else _given(inner)
-    sel = objects.get("sel") or params.sel or sel
-    nprobe = getattr(params, "nprobe", nprobe)
-    if nprobe == 1 and sel is not None:  # FAISS's default, which nobody who passes a selector means
-        nprobe = None
-    return nprobe, getattr(params, "k_factor", k_factor), None, sel
+    given = given_by(params)
+    return given.nprobe, given.k_factor, None, given.sel
