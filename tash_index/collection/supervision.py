@@ -8,6 +8,7 @@ import numpy as np
 from ..base import checks
 from ..base.arrays import Array
 from ..encoder.pairs.linear_map import LinearMap
+from ..encoder.space import as_tree
 from ..storage import Tree, array_field
 
 UNDO_DEPTH = 5
@@ -91,7 +92,7 @@ class Supervision:
         )
 
     def tree(self) -> Tree:
-        return _as_tree(vars(self) | {"history": {str(n): step for n, step in enumerate(self.history)}})
+        return as_tree(vars(self) | {"history": {str(n): step for n, step in enumerate(self.history)}})
 
     @classmethod
     def restore(cls, tree: Tree, d: int) -> Self:
@@ -116,11 +117,6 @@ class Supervision:
         history = tuple(checkpoint(tree["history"][str(n)]) for n in range(len(tree["history"])))
         offered, learned = counts(tree, "offered", "learned")
         return cls(pairs, answers, batches, offered, learned, restore_map(tree), history)
-
-
-def _as_tree(value: Any) -> Any:
-    value = value._asdict() if hasattr(value, "_asdict") else value
-    return {name: _as_tree(part) for name, part in value.items()} if isinstance(value, dict) else value
 
 
 def pair_keys(pairs: Array) -> Array:
