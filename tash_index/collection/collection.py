@@ -4,11 +4,12 @@
 then swaps in.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from ..base import checks
 from ..base.arrays import Array, aligned_zeros, sample_rows
@@ -24,6 +25,7 @@ from .layout import store_class
 from .supervision import Supervision
 
 CHUNK = 960  # rows per task
+NO_ROWS = np.empty(0, np.int64)
 _CENTRING_ROWS = 4096  # enough for a mean
 _RETRAINING_VALUES = 1 << 27  # the most floats that retraining gathers from the rerank store
 
@@ -36,6 +38,13 @@ class Encoded(NamedTuple):
     codes: Array | None
     vectors: Array | None
 
+    @classmethod
+    def joined(cls, parts: Sequence["Encoded"]) -> "Encoded":
+        """One or more parts end to end."""
+        return cls(
+            *(None if alike[0] is None else np.concatenate(alike) for alike in zip(*parts, strict=True))
+        )
+
 
 @dataclass(eq=False)
 class Collection:
@@ -47,6 +56,7 @@ class Collection:
     supervision: Supervision = field(default_factory=Supervision)
     trained_rows: int = 0
     trains_itself: bool = True  # no caller has chosen the training data
+    notes: dict[str, Any] = field(default_factory=dict)  # JSON values that outer packages keep in the file
     filters: dict[Any, Any] = field(default_factory=dict, init=False)  # and search plans; dropped on a change
 
     @classmethod
@@ -99,21 +109,34 @@ class Collection:
     def check_room(self, count: int) -> None:
         checks.integer(self.ids.rows + count, "ntotal", 0, checks.MAX_ROWS)
 
-    def append(self, encoded: Encoded, ids: Array, keys: Any = None) -> None:
-        """All of the rows or, on an error, none. The collection may keep the arrays of `encoded`."""
-        if not len(ids):
-            return
-        rows, next_id = self.ids.rows, self.ids.next_id
+    def append(
+        self,
+        encoded: Encoded,
+        ids: Array,
+        keys: pa.Array | None = None,
+        columns: pa.Table | None = None,
+        replaced: Array = NO_ROWS,
+    ) -> None:
+        """All of the rows or, on an error, none. The collection may keep the arrays of `encoded`.
+
+        The distinct live rows in `replaced` are removed. Labels stay with the ids that come back.
+        """
+        table = self.ids
+        before = table.rows, table.next_id, table.columns
         self.check_room(len(ids))
+        supervision = self._prepare_removal(replaced, ids) if len(replaced) else self.supervision
         self.filters.clear()
         try:
-            self.ids.append(ids, keys)
-            self._append_rows(encoded)
+            if len(ids):
+                table.append(ids, keys, columns)
+                self._append_rows(encoded)
         except BaseException:
-            self.ids.roll_back(rows, next_id)
+            table.roll_back(*before)
             if self.vectors is not None:
-                self.vectors.truncate(rows)
+                self.vectors.truncate(table.rows)
             raise
+        if len(replaced):
+            self._remove(replaced, supervision)
 
     def _append_rows(self, encoded: Encoded) -> None:
         if self.vectors is not None and encoded.vectors is not None:
@@ -123,8 +146,15 @@ class Collection:
 
     def remove(self, rows: Array) -> None:
         """Tombstone distinct live rows."""
-        supervision = self.supervision.without(self.ids.ids_of(rows))
+        self._remove(rows, self._prepare_removal(rows, NO_ROWS))
+
+    def _prepare_removal(self, rows: Array, returning_ids: Array) -> Supervision:
+        """Allocates what removing needs, and returns the labels that will be left."""
         self.ids.prepare_removal()
+        ids = self.ids.ids_of(rows)
+        return self.supervision.without(ids[~np.isin(ids, returning_ids)] if len(returning_ids) else ids)
+
+    def _remove(self, rows: Array, supervision: Supervision) -> None:
         self.filters.clear()
         if self.store is not None:
             self.store.remove(rows)
@@ -245,11 +275,14 @@ class Collection:
         result.trained_rows = max(len(x), len(live), expected_rows)
         return result
 
-    def retrained_with(self, encoded: Encoded, ids: Array, keys: Any) -> Self:
+    def retrained_with(
+        self, encoded: Encoded, ids: Array, keys: pa.Array | None, columns: pa.Table | None, replaced: Array
+    ) -> Self:
         """As `append` and then `retrained` on the rerank store's vectors, but leaving this one as it is."""
         assert self.vectors is not None
-        grown = replace(self, ids=self.ids.copy(), vectors=self.vectors.copy())
-        grown.append(encoded._replace(codes=None), ids, keys)
+        grown = replace(self, store=None, ids=self.ids.copy(), vectors=self.vectors.copy())
+        grown.append(encoded, ids, keys, columns, replaced)
+        grown.store = self.store  # only to show that the rerank rows are rounded already
         return grown.retrained(grown.reconstruct)
 
     def reencoded(self, source: Source, space: Space, store: Store | None) -> Self:
@@ -286,15 +319,17 @@ class Collection:
         return mine == theirs and equal_trees(self.model(), other.model())
 
     def tree(self) -> Tree:
+        """The rows come first, so that a batch job can write them, tune on them, and then write the rest."""
         return {
             "layout": self.layout._asdict(),
-            "model": self.model(),
             "trained_rows": self.trained_rows,
             "trains_itself": self.trains_itself,
             "ids": self.ids.tree(),
             "store": {} if self.store is None else self.store.content(),
             "rerank": {} if self.vectors is None else self.vectors.content(self.ids.live),
+            "model": self.model(),
             "supervision": self.supervision.tree(),
+            "notes": self.notes,
         }
 
     @classmethod
@@ -309,4 +344,6 @@ class Collection:
             vectors = RerankStore.restore(model["rerank"], tree["rerank"], kind, space, ids.rows)
         supervision = Supervision.restore(tree["supervision"], layout.d)
         trained_rows = checks.integer(tree["trained_rows"], "trained_rows", 0)
-        return cls(layout, space, store, vectors, ids, supervision, trained_rows, bool(tree["trains_itself"]))
+        trains_itself = bool(tree["trains_itself"])
+        notes = dict(tree.get("notes", {}))  # version 1 has none
+        return cls(layout, space, store, vectors, ids, supervision, trained_rows, trains_itself, notes)

@@ -6,13 +6,15 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from ..base.arrays import Array, Growable
+from ..base.arrays import Array, Growable, read_only
+from ..kernels import key_chains
 from ..storage import Stream, Tree, array_field
+from .chains import Chains
 
 _SAVED_ROWS_PER_CHUNK = 1 << 14
 
 
-def checked_keys(keys: Any, count: int | None = None) -> Any:
+def checked_keys(keys: Any, count: int | None = None) -> pa.Array:
     """`keys` as an Arrow array of non-empty strings."""
     if isinstance(keys, str | bytes):
         raise TypeError("keys must be a sequence of strings, not one string")
@@ -23,7 +25,7 @@ def checked_keys(keys: Any, count: int | None = None) -> Any:
         raise TypeError(f"keys must be strings: {error}") from None
     if pa.types.is_primitive(array.type) and array.null_count < len(array):
         raise TypeError(f"keys must be strings, not {array.type}")
-    array = array.cast(pa.large_string())
+    array = array.cast(pa.large_string()) if len(array) else pa.array([], pa.large_string())
     if count is not None and len(array) != count:
         raise ValueError(f"there are {count} vectors but {len(array)} keys")
     empty = array.is_null().to_numpy(zero_copy_only=False) | (np.diff(_offsets(array)) == 0)
@@ -32,8 +34,12 @@ def checked_keys(keys: Any, count: int | None = None) -> Any:
     return array
 
 
-def _offsets(array: Any) -> Array:
+def _offsets(array: pa.Array) -> Array:
     return np.frombuffer(array.buffers()[1], np.int64)[array.offset : array.offset + len(array) + 1]
+
+
+def _text(array: pa.Array) -> Array:
+    return np.frombuffer(array.buffers()[2] or b"", np.uint8)
 
 
 class Keys:
@@ -42,6 +48,7 @@ class Keys:
     def __init__(self, offsets: Array | None = None, text: Array | None = None) -> None:
         self._offsets = Growable(np.zeros(1, np.int64) if offsets is None else offsets)
         self._text = Growable(np.zeros(0, np.uint8) if text is None else text)
+        self._chains = Chains(key_chains)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -49,37 +56,42 @@ class Keys:
     def copy(self) -> Self:
         return type(self)(self._offsets.values, self._text.values)
 
-    def append(self, first_row: int, keys: Any) -> None:
-        offsets, start = _offsets(keys), len(self._text)
-        self._text.append(np.frombuffer(keys.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]])
-        self._offsets.append(
-            np.append(np.full(first_row - len(self), start), offsets[1:] - offsets[0] + start)
-        )
+    def append(self, first_row: int, keys: pa.Array) -> None:
+        offsets = _offsets(keys)
+        start = len(self._text)
+        before = len(self)
+        self._text.append(_text(keys)[offsets[0] : offsets[-1]])
+        self._offsets.append(np.append(np.full(first_row - before, start), offsets[1:] - offsets[0] + start))
+        self._chains.extend(self._for_kernel(), before, len(self))
+
+    def _for_kernel(self) -> tuple[Array, Array]:
+        return read_only(self._offsets.values), read_only(self._text.values)
 
     def truncate(self, rows: int) -> None:
+        self._chains.forget()
         self._offsets.truncate(rows + 1)
         self._text.truncate(self._offsets.values[-1])
 
-    def _array(self) -> Any:
+    def _array(self) -> pa.Array:
         buffers = [None, pa.py_buffer(self._offsets.values), pa.py_buffer(self._text.values)]
         return pa.Array.from_buffers(pa.large_string(), len(self), buffers)
 
-    def take(self, rows: Array) -> Any:
+    def take(self, rows: Array) -> pa.Array:
         """The keys of these rows as an Arrow array; -1 is a row without one."""
         return self._array().take(pa.array(rows, mask=(rows < 0) | (rows >= len(self)))).fill_null("")
 
-    def rows_with(self, keys: Any) -> Array:
-        """Every row, removed or not, that has one of these keys."""
-        import pyarrow.compute
-
-        return np.flatnonzero(pyarrow.compute.is_in(self._array(), keys).to_numpy(zero_copy_only=False))
+    def find(self, keys: pa.Array, live: Array, every: bool) -> Array:
+        """As `Chains.find`, for checked keys."""
+        wanted = read_only(_offsets(keys)), read_only(_text(keys))
+        return self._chains.find(self._for_kernel(), len(self), live, wanted, len(keys), every)
 
     def tree(self, live: Array | None) -> Tree:
         """Leaves out the keys of rows that are not `live`."""
         offsets, text = self._offsets.values, self._text.values
         if live is None or not self:
             return {"offsets": offsets, "text": text} if self else {}
-        live, removed = live[: len(self)], np.flatnonzero(~live[: len(self)])
+        live = live[: len(self)]
+        removed = np.flatnonzero(~live)
         firsts = range(0, len(self), _SAVED_ROWS_PER_CHUNK)
 
         def kept_offsets() -> Iterator[Array]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..collection.collection import Collection
+from ..operations.updating import Update
 from .changes import Changes
 
 
@@ -19,6 +20,11 @@ def writing(index: Changes) -> Iterator[Collection]:
     """The collection, with other writers kept out. Searches go on, so change only what they do not read."""
     with index._writing() as collection:
         yield collection
+
+
+def apply(index: Changes, update: Update) -> None:
+    """Make an update that was prepared in the same `writing` block. Searches see all of it or none."""
+    index._update(update)
 
 
 def adopt(index: Changes, collection: Collection) -> None:

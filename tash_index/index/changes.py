@@ -8,11 +8,14 @@ import numpy as np
 
 from ..base import checks, progress
 from ..base.arrays import Array
-from ..collection.collection import Collection, Encoded
+from ..collection.collection import NO_ROWS, Collection, Encoded
+from ..collection.columns import checked_columns
+from ..collection.ids import Entries
 from ..collection.keys import checked_keys
-from ..operations.refinement import RefineReport, refine, undo
+from ..collection.merging import shifted
+from ..operations.updating import Update, UpdateReport, combine, compare
 from ..operations.upkeep import Upkeep, wants_compacting
-from ..search.selectors import selected_rows
+from ..search.filters import rows_to_remove
 from .state import IndexState
 
 _LEAST_ID = np.iinfo(np.int64).min
@@ -49,21 +52,51 @@ class Changes(IndexState):
                 raise RuntimeError("retrain needs vectors to learn from: call add first")
             self._adopt(collection.retrained(collection.originals("retrain", vectors)))
 
-    def add(self, x: Any, *, keys: Any = None) -> None:
-        """Add vectors under ids above any used so far, each with a string key if `keys` is given."""
-        self._add(x, None, keys)
+    def add(self, x: Any, *, keys: Any = None, columns: Any = None) -> None:
+        """Add vectors under ids above any used so far.
 
-    def add_with_ids(self, x: Any, ids: Any, *, keys: Any = None) -> None:
-        self._add(x, checks.ids(ids), keys)
+        `keys` gives each a string. `columns` gives each a row of a dict of arrays, table or data frame.
+        """
+        self._add(x, None, keys, columns)
 
-    def _add(self, x: Any, ids: Array | None, keys: Any) -> None:
+    def add_with_ids(self, x: Any, ids: Any, *, keys: Any = None, columns: Any = None) -> None:
+        self._add(x, checks.ids(ids), keys, columns)
+
+    def _add(self, x: Any, ids: Array | None, keys: Any, columns: Any) -> None:
         x = checks.vectors(x, self.d)
         keys = None if keys is None else checked_keys(keys, len(x))
+        columns = checked_columns(columns, len(x))
         with self._lock.writing, progress.shown() if self.verbose else _QUIET:  # `_writing`, but quicker
             collection = self._collection
-            ids = _ids_for(collection, len(x), ids)
+            entries = Entries(_ids_for(collection, len(x), ids), keys, columns)
             if len(x):
-                self._lock.commit(self._appending(collection.encode(x), ids, keys))
+                self._lock.commit(self._appending(collection.encode(x), entries))
+
+    def upsert(self, x: Any, ids: Any = None, *, keys: Any = None, columns: Any = None) -> UpdateReport:
+        """Add items, or replace those that have the same `ids` or, without ids, the same `keys`.
+
+        Searches see all of it or none. A replaced item keeps its id, its labels, and any key or column that
+        is not given. Only the vectors that differ from the stored ones are encoded.
+        """
+        if ids is None and keys is None:
+            raise ValueError("upsert needs ids= or keys=, to know which items to replace")
+        x = checks.vectors(x, self.d)
+        keys = None if keys is None else checked_keys(keys, len(x))
+        columns = checked_columns(columns, len(x))
+        with self._writing() as collection:
+            if ids is None:
+                rows = collection.ids.newest_rows_with_keys(keys)
+            else:
+                ids = _ids_for(collection, len(x), checks.ids(ids))
+                rows = collection.ids.newest_rows(ids)
+            update = combine(collection, [compare(collection, x, rows, ids, keys, columns)])
+            self._update(update)
+        return update.report
+
+    def _update(self, update: Update) -> None:
+        if len(update.entries.ids) or len(update.dropped_rows):
+            self._lock.commit(self._appending(update.encoded, update.entries, update.dropped_rows))
+            self._compact_if_due()
 
     def add_sa_codes(self, codes: Any, ids: Any = None) -> None:
         self._add_codes(codes, None if ids is None else checks.ids(ids))
@@ -71,35 +104,38 @@ class Changes(IndexState):
     def _add_codes(self, codes: Any, ids: Array | None) -> None:
         with self._writing() as collection:
             encoded = collection.split_standalone(codes)
-            self._lock.commit(self._appending(encoded, _ids_for(collection, len(codes), ids)))
+            self._lock.commit(self._appending(encoded, Entries(_ids_for(collection, len(codes), ids))))
 
-    def _appending(self, encoded: Encoded, ids: Array, keys: Any = None) -> Callable[[], None]:
+    def _appending(self, encoded: Encoded, entries: Entries, replaced: Array = NO_ROWS) -> Callable[[], None]:
         """Does the slow part of an append, which changes nothing, and returns the rest to be committed."""
         collection = self._collection
-        ntotal = collection.ntotal + len(ids)
+        ntotal = collection.ntotal + len(entries.ids) - len(replaced)
         upkeep = self._upkeep.after(collection, encoded)
-        if upkeep.wants_training(collection, ntotal):
-            grown = collection.retrained_with(encoded, ids, keys)
+        if len(entries.ids) and upkeep.wants_training(collection, ntotal):
+            grown = collection.retrained_with(encoded, *entries, replaced)
             return lambda: self._adopt(grown)
         upkeep = upkeep.warned_of_decay(collection, ntotal)
 
         def append() -> None:
-            collection.append(encoded, ids, keys)
+            collection.append(encoded, *entries, replaced)
             self._upkeep = upkeep
 
         return append
 
     def remove_ids(self, ids: Any) -> int:
-        """Remove the items with these ids, or those of a FAISS selector. Returns how many there were."""
+        """Remove the items with these ids, or those of any other filter. Returns how many there were."""
         with self._lock.writing:
             collection = self._collection
-            rows = selected_rows(ids, collection.ids)
+            rows = rows_to_remove(collection.ids, ids)
             if len(rows):
                 self._lock.commit(lambda: collection.remove(rows))
-            if wants_compacting(collection):
-                with suppress(MemoryError):  # the removal stands, and tombstones give the same results
-                    self._collection = collection.compacted()
+            self._compact_if_due()
         return len(rows)
+
+    def _compact_if_due(self) -> None:
+        if wants_compacting(self._collection):
+            with suppress(MemoryError):  # the removal stands, and tombstones give the same results
+                self._collection = self._collection.compacted()
 
     def reset(self) -> None:
         """Remove every item. The training stays."""
@@ -115,18 +151,14 @@ class Changes(IndexState):
             self._merge(other, checks.integer(add_id, "add_id", _LEAST_ID))
 
     def _merge(self, other: "Changes", add_id: int) -> None:
-        theirs, table = other._collection, other._collection.ids
-        rows = table.live_rows()
+        theirs = other._collection
+        rows = theirs.ids.live_rows()
         if not len(rows):
             return
-        ids, keys = table.ids_of(rows), table.keys.take(rows) if table.keys else None
-        for extreme in (ids.min(), ids.max()):
-            checks.integer(int(extreme) + add_id, "an id plus add_id", _LEAST_ID)
-        supervision, emptied = (
-            self._collection.supervision.merged(theirs.supervision, add_id),
-            theirs.emptied(),
-        )
-        append = self._appending(theirs.encoded(rows), ids + add_id, keys)
+        entries = shifted(theirs.ids.entries(rows), add_id)
+        supervision = self._collection.supervision.merged(theirs.supervision, add_id)
+        emptied = theirs.emptied()
+        append = self._appending(theirs.encoded(rows), entries)
 
         def move() -> None:
             append()
@@ -142,18 +174,6 @@ class Changes(IndexState):
             raise ValueError("cannot merge an index into itself")
         if not self._collection.same_model(other._collection):
             raise ValueError("cannot merge indexes with different models: train one, and fill clones of it")
-
-    def refine(self, pairs: Any, similar: Any, *, vectors: Any = None) -> RefineReport:
-        """Learn what "near" means from labelled pairs of ids, and re-encode. All or nothing."""
-        with self._writing() as collection:
-            refined, report = refine(collection, pairs, similar, vectors)
-            self._adopt(refined)
-        return report
-
-    def undo_refine(self, *, vectors: Any = None) -> None:
-        """Take back the latest `refine`: its labels and its model."""
-        with self._writing() as collection:
-            self._adopt(undo(collection, vectors))
 
 
 def _ids_for(collection: Collection, count: int, ids: Array | None) -> Array:

@@ -12,20 +12,25 @@ import pyarrow as pa
 from ..base import checks
 from ..base.arrays import Array
 from ..collection.collection import Collection
+from ..collection.merging import merged, merged_tree
 from ..operations.export import to_faiss
 from ..operations.table import as_table
 from ..operations.upkeep import Upkeep
 from ..search.parameters import SearchParameters
 from ..storage import File, Tree, read_tree, write_tree
-from .changes import Changes
+from .graphs import Graphs
 from .migrate import from_faiss
 from .queries import Queries
+from .refining import Refining
 from .state import IndexState
 
 FILE_KIND = "index"
+RERANK_ROWS = "rerank/rows"  # the one array of a file that may be larger than memory
+
+_MOST_SAVED_TOMBSTONES = 0.25  # as a share of the rows; an index in memory compacts itself at the same share
 
 
-class TASHIndex(Changes, Queries):
+class TASHIndex(Refining, Graphs, Queries):
     """An approximate nearest-neighbour index on learned binary codes. Safe to share between threads.
 
     With `nlist` (a number, or "auto") the codes are kept in inverted lists, the replacement for IVF/PQ;
@@ -45,8 +50,8 @@ class TASHIndex(Changes, Queries):
                 self._collection = collection = collection.compacted()
             return collection.trained_store("binary_index").binary_index  # type: ignore[attr-defined]
 
-    def to_arrow(self) -> Any:
-        """A `pyarrow.Table` with a row per item: `id`, `key` if any has one, `code`, and `vector` if kept."""
+    def to_arrow(self) -> pa.Table:
+        """A row per item: `id`, `key` if any has one, `code`, `vector` if kept, and its columns."""
         with self._lock.reading():
             return as_table(self._collection)
 
@@ -65,7 +70,7 @@ class TASHIndex(Changes, Queries):
         """The whole index as a tree for `storage.write_tree`. Changes wait for the block; searches go on."""
         with self._writing() as collection:
             settings = {name: value for name, value in vars(self._settings).items() if value is not None}
-            yield collection.tree() | {"settings": settings, "drifted_rows": self._upkeep.drifted_rows}
+            yield _saved_tree(collection) | {"settings": settings, "drifted_rows": self._upkeep.drifted_rows}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
@@ -92,6 +97,13 @@ class TASHIndex(Changes, Queries):
         }
 
 
+def _saved_tree(collection: Collection) -> Tree:
+    """A mapped index never compacts itself, so its file would grow with every update if saving did not."""
+    if collection.ids.removed > _MOST_SAVED_TOMBSTONES * collection.ids.rows:
+        return merged_tree(merged([collection]), [collection])
+    return collection.tree()
+
+
 def _unpickled(cls: type[TASHIndex], data: bytes) -> TASHIndex:
     return read_tree(io.BytesIO(data), FILE_KIND, cls.from_tree)
 
@@ -102,7 +114,7 @@ TASHIndex.__module__ = _unpickled.__module__ = __name__.rpartition(".")[0]
 
 def write_index(index: TASHIndex, file: File) -> None:
     """Save to a path, atomically and durably, or to a binary file object."""
-    if not isinstance(index, TASHIndex):
+    if not hasattr(index, "frozen_tree"):  # the FAISS switch's indexes have it too
         raise TypeError(f"write_index takes a TASHIndex and then a path, not a {type(index).__name__}")
     with index.frozen_tree() as tree:
         write_tree(file, FILE_KIND, tree)
@@ -110,7 +122,7 @@ def write_index(index: TASHIndex, file: File) -> None:
 
 def read_index(file: File, mmap: bool = False) -> TASHIndex:
     """Verify and load. With `mmap`, the lists and the rerank store stay in the file, copied on write."""
-    return read_tree(file, FILE_KIND, TASHIndex.from_tree, mmap, constant="rerank/rows")
+    return read_tree(file, FILE_KIND, TASHIndex.from_tree, mmap, constant=RERANK_ROWS)
 
 
 def serialize_index(index: TASHIndex) -> Array:

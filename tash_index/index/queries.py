@@ -1,23 +1,26 @@
 """Reading an index: searches, vectors, keys and standalone codes."""
 
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from ..base import checks
+from ..base import checks, progress
 from ..base.arrays import Array
-from ..base.parallel import map_rows
-from ..collection.collection import CHUNK
+from ..base.parallel import map_chunks, map_rows, thread_count
+from ..collection.collection import CHUNK, Collection
 from ..collection.keys import checked_keys
+from ..operations.table import results_table
 from ..search import shortcut
-from ..search.filters import select
+from ..search.filters import grouped_filters, select
 from ..search.parameters import SearchParameters
 from ..search.pipeline import Search
 from ..search.ranges import within
 from .state import IndexState
 
 _ZERO = np.zeros((), np.float32)
+_TASKS_PER_THREAD = 8  # filters differ in cost, so several tasks even out the threads' loads
 
 
 class UnknownIdError(RuntimeError, LookupError):
@@ -27,18 +30,42 @@ class UnknownIdError(RuntimeError, LookupError):
 class Queries(IndexState):
     __slots__ = ()
 
-    def _settings_with(self, params: Any, filter: Any) -> SearchParameters:
+    def _settings_and_filter(self, params: Any, filter: Any) -> tuple[SearchParameters, Any]:
+        """The settings of one call, and its filter, however that was given."""
         settings = self._settings if params is None else self._settings.overridden(params)
         if filter is not None and settings.sel is not None:
             raise ValueError("give filter= or params.sel, not both")
-        return settings if filter is None else replace(settings, sel=filter)
+        return settings, settings.sel if filter is None else filter
 
-    def _search(self, settings: SearchParameters) -> Search:
-        """Call it under the read lock."""
-        collection = self._collection
-        return Search(
-            collection, settings, None if settings.sel is None else select(collection, settings.sel)
-        )
+    def _search(self, collection: Collection, settings: SearchParameters, filter: Any) -> Search:
+        """Call it under the read lock, with the collection as read once: a writer may swap in another."""
+        return Search(collection, settings, None if filter is None else select(collection, filter))
+
+    def _nearest(
+        self, collection: Collection, settings: SearchParameters, x: Any, k: int, filter: Any, filters: Any
+    ) -> tuple[Array, Array]:
+        """Distances and rows, (n, k). Queries that share one of `filters` are searched together."""
+        x = checks.vectors(x, collection.layout.d)
+        k = checks.integer(k, "k")
+        if filters is None:
+            scores, rows = self._search(collection, settings, filter).nearest(x, k, self.verbose)
+            return self._distances(scores), rows
+        if filter is not None:
+            raise ValueError("give filters=, or one filter for all queries, not both")
+        checks.integer(len(x) * k, "the number of results (queries times k)", 0, checks.MAX_RESULTS)
+        groups = grouped_filters(collection, filters, len(x))
+        scores = np.empty((len(x), k), np.float32)
+        rows = np.empty((len(x), k), np.int64)
+
+        def fill(part: slice) -> None:
+            for shared, queries in groups[part]:
+                search = self._search(collection, settings, shared)
+                scores[queries], rows[queries] = search.nearest(x[queries], k)
+
+        tasks = _TASKS_PER_THREAD * thread_count()
+        with progress.shown(self.verbose):  # a few large groups each use all the threads themselves
+            map_chunks(fill, len(groups), max(len(groups) // tasks, _TASKS_PER_THREAD), "Searching")
+        return self._distances(scores), rows
 
     def _distances(self, scores: Array) -> Array:
         if self._collection.layout.metric == "l2":
@@ -46,23 +73,54 @@ class Queries(IndexState):
         return np.negative(scores, out=scores)
 
     def search(
-        self, x: Any, k: int, *, params: Any = None, D: Any = None, I: Any = None, filter: Any = None
+        self,
+        x: Any,
+        k: int,
+        *,
+        params: Any = None,
+        D: Any = None,
+        I: Any = None,
+        filter: Any = None,
+        filters: Any = None,
     ) -> tuple[Array, Array]:
         """float32 distances and int64 ids, (n, k), best first and padded with -1.
 
-        `filter` limits the search to some ids: the ids themselves, or a FAISS selector.
+        `filter` limits the search to some items: a dict of conditions on their columns, their ids or keys,
+        a bool for each id, or a FAISS selector. `filters` is a list with one of those, or None, per query.
         """
-        settings = (
-            self._settings if params is None and filter is None else self._settings_with(params, filter)
-        )
+        settings = self._settings
+        if params is not None:
+            settings, filter = self._settings_and_filter(params, filter)
         with self._lock.reading():
             collection = self._collection
-            results = shortcut.search(collection, settings, x, k) if settings.sel is None else None
+            is_plain = filter is None and filters is None
+            results = shortcut.search(collection, settings, x, k) if is_plain else None
             if results is None:
-                x, k = checks.vectors(x, collection.layout.d), checks.integer(k, "k")
-                scores, rows = self._search(settings).nearest(x, k, self.verbose)
-                results = self._distances(scores), collection.ids.ids_of(rows)
+                distances, rows = self._nearest(collection, settings, x, k, filter, filters)
+                results = distances, collection.ids.ids_of(rows)
         return results if D is None and I is None else _deliver(results, D=D, I=I)
+
+    def query(
+        self,
+        x: Any,
+        k: int,
+        *,
+        params: Any = None,
+        filter: Any = None,
+        filters: Any = None,
+        columns: Iterable[str] | None = None,
+    ) -> pa.Table:
+        """As `search`, as a table with a row per result, all read from the index at one moment.
+
+        It has `query`, `rank` (from 1), `id`, `key` if any item has one, `distance`, and then the named
+        `columns`, by default all.
+        """
+        names = [columns] if isinstance(columns, str) else columns
+        settings, filter = self._settings_and_filter(params, filter)
+        with self._lock.reading():
+            collection = self._collection
+            distances, rows = self._nearest(collection, settings, x, k, filter, filters)
+            return results_table(collection.ids, distances, rows, names)
 
     def search_and_reconstruct(
         self,
@@ -74,16 +132,17 @@ class Queries(IndexState):
         I: Any = None,
         R: Any = None,
         filter: Any = None,
+        filters: Any = None,
     ) -> tuple[Array, Array, Array]:
         """As `search`, with the (n, k, d) vectors found; NaN where an id is padding."""
-        x, k = checks.vectors(x, self.d), checks.integer(k, "k")
+        settings, filter = self._settings_and_filter(params, filter)
         with self._lock.reading():
             collection = self._collection
-            scores, rows = self._search(self._settings_with(params, filter)).nearest(x, k, self.verbose)
+            distances, rows = self._nearest(collection, settings, x, k, filter, filters)
             vectors = np.full((*rows.shape, self.d), np.nan, np.float32)
             vectors[rows >= 0] = collection.reconstruct(rows[rows >= 0])
             ids = collection.ids.ids_of(rows)
-        return _deliver((self._distances(scores), ids, vectors), D=D, I=I, R=R)
+        return _deliver((distances, ids, vectors), D=D, I=I, R=R)
 
     def range_search(
         self, x: Any, radius: float, *, params: Any = None, filter: Any = None
@@ -95,7 +154,8 @@ class Queries(IndexState):
             bound = np.float32(-np.inf if is_l2 and radius <= 0 else radius if is_l2 else -radius)
         with self._lock.reading():
             collection = self._collection
-            limits, scores, rows = within(self._search(self._settings_with(params, filter)), x, bound)
+            search = self._search(collection, *self._settings_and_filter(params, filter))
+            limits, scores, rows = within(search, x, bound)
             return limits, self._distances(scores), collection.ids.ids_of(rows)
 
     def assign(self, x: Any, k: int = 1, labels: Any = None) -> Array:
@@ -145,12 +205,16 @@ class Queries(IndexState):
         return keys.reshape(ids.shape)
 
     def ids_with_keys(self, keys: Any) -> Array:
-        """The ids of all items that have one of these string keys."""
+        """The ids of all items that have one of these string keys, in the order of the keys."""
         keys = checked_keys(keys)
         with self._lock.reading():
             table = self._collection.ids
-            rows = table.keys.rows_with(keys)
-            return table.ids_of(rows[table.live[rows]])
+            return table.ids_of(table.rows_with_keys(keys).copy())
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The names and types of the columns."""
+        return self._collection.ids.columns.schema
 
     def encode(self, x: Any) -> Array:
         """The packed bits that the index would hold for `x`: uint8 (n, nbits / 8)."""

@@ -38,26 +38,26 @@ class ListedBatch(faiss.IDSelectorBatch):
 
 def selected_rows(selector: Any, table: IdTable) -> Array:
     """The live rows whose ids are selected, as ascending int64."""
-    listed = _listed(selector, table.rows // _LOOKUP_COST)
+    listed = _listed(selector, table)
     if listed is not None and type(selector) not in _OPERATORS:
         return table.all_rows(listed)
     rows = table.live_rows() if listed is None else table.all_rows(listed)
-    return rows[_members(selector, table.ids_of(rows))]
+    return rows[_members(selector, table.ids_of(rows), table)]
 
 
-def cache_key(selector: Any) -> Hashable:
+def cache_key(selector: Any, table: IdTable) -> Hashable:
     """A value that is equal only for selectors that select the same ids, or None."""
     if isinstance(selector, faiss.IDSelectorBatch):
         return weakref.ref(selector)  # once dead, equal to no other
     if isinstance(selector, faiss.IDSelectorRange):
         return selector.imin, selector.imax
     if isinstance(selector, faiss.IDSelectorBitmap):
-        return "bitmap", xxhash.xxh3_128_digest(_bitmap(selector).data)
+        return "bitmap", xxhash.xxh3_128_digest(_bitmap(selector, table).data)
     if isinstance(selector, faiss.IDSelectorAll):
         return "all"
     if (ids := _given_ids(selector)) is not None:
         return xxhash.xxh3_128_digest(ids.data)
-    keys = [cache_key(operand) for operand in _operands(selector)]
+    keys = [cache_key(operand, table) for operand in _operands(selector)]
     return (type(selector), *keys) if keys and None not in keys else None
 
 
@@ -65,8 +65,10 @@ def _view(count: int, pointer: Any, dtype: type) -> Array:
     return faiss.rev_swig_ptr(pointer, int(count)) if count else np.empty(0, dtype)
 
 
-def _bitmap(selector: Any) -> Array:
-    return _view(selector.n, selector.bitmap, np.uint8)
+def _bitmap(selector: Any, table: IdTable) -> Array:
+    """The bytes that live ids reach. `n` often counts ids rather than bytes, so the rest may not exist."""
+    reached = max(table.live_range[1] // 8 + 1, 0)
+    return _view(min(selector.n, reached), selector.bitmap, np.uint8)
 
 
 def _given_ids(selector: Any) -> Array | None:
@@ -89,32 +91,33 @@ def _operands(selector: Any) -> tuple[Any, ...]:
     return tuple(a if int(a.this) == int(b.this) else b for a, b in zip(kept, fields, strict=True))
 
 
-def _listed(selector: Any, most: int) -> Array | None:
-    """The selected ids (for a combination, perhaps more), if they are given or at most `most`."""
+def _listed(selector: Any, table: IdTable) -> Array | None:
+    """The selected ids (for a combination, perhaps more), if they are given or few enough to look up."""
+    most = table.rows // _LOOKUP_COST
     if (ids := _given_ids(selector)) is not None:
         return ids
     if isinstance(selector, faiss.IDSelectorRange):
         count = max(selector.imax - selector.imin, 0)
         return selector.imin + np.arange(count) if count <= most else None
     if isinstance(selector, faiss.IDSelectorBitmap):
-        bitmap = _bitmap(selector)
+        bitmap = _bitmap(selector, table)
         if np.count_nonzero(bitmap) > most // 8:
             return None
         places = np.flatnonzero(bitmap != 0)
         bits = np.flatnonzero(np.unpackbits(bitmap[places], bitorder="little").view(bool))
         return places[bits >> 3] * 8 + (bits & 7)
-    known = [ids for operand in _operands(selector) if (ids := _listed(operand, most)) is not None]
+    known = [ids for operand in _operands(selector) if (ids := _listed(operand, table)) is not None]
     if isinstance(selector, faiss.IDSelectorAnd):
         return min(known, key=len, default=None)
     return np.concatenate(known) if len(known) == 2 else None
 
 
-def _members(selector: Any, ids: Array) -> Array:
+def _members(selector: Any, ids: Array, table: IdTable) -> Array:
     """A bool for each id."""
     if isinstance(selector, faiss.IDSelectorRange):
         return (ids >= selector.imin) & (ids < selector.imax)
     if isinstance(selector, faiss.IDSelectorBitmap):
-        bitmap = _bitmap(selector)
+        bitmap = _bitmap(selector, table)
         # The first and last entries stand for every id outside the bitmap.
         return np.pad(np.unpackbits(bitmap, bitorder="little"), 1).view(bool).take(ids + 1, mode="clip")
     if isinstance(selector, faiss.IDSelectorAll):
@@ -124,7 +127,7 @@ def _members(selector: Any, ids: Array) -> Array:
     if (given := _given_ids(selector)) is not None:
         return np.isin(ids, given)
     if operands := _operands(selector):
-        return _OPERATORS[type(selector)](*(_members(operand, ids) for operand in operands))
+        return _OPERATORS[type(selector)](*(_members(operand, ids, table) for operand in operands))
     # A callback may raise, which inside one of FAISS's parallel loops would end the process.
     return np.fromiter(map(selector.is_member, ids.tolist()), bool, len(ids))
 

@@ -125,24 +125,53 @@ def _write_array(writer: Any, sink: _Sink, name: str, stream: Stream) -> int:
     return start
 
 
+class TreeWriter:
+    """Writes one tree to an open file. Its first arrays may be in use before the rest is known."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._sink = _Sink(file)
+        self._writer = pa.ipc.new_file(pa.PythonFile(self._sink, "w"), _SCHEMA)
+        # Arrow writes the schema along with the first batch, which would upset that one's offset.
+        self._writer.write_batch(pa.RecordBatch.from_pylist([], _SCHEMA))
+        self._written: dict[str, Tree] = {}
+
+    def _write(self, name: str, stream: Stream) -> int:
+        offset = _write_array(self._writer, self._sink, name, stream)
+        shape = [int(length) for length in stream.shape]
+        self._written[name] = {
+            "name": name,
+            "dtype": np.dtype(stream.dtype).name,
+            "shape": shape,
+            "offset": offset,
+        }
+        return offset
+
+    def write_through(self, tree: Tree, last: str) -> Array:
+        """Write the tree's arrays as far as the one named `last`, and map that one from the named file."""
+        for name, stream in split(tree)[1].items():
+            offset = self._write(name, stream)
+            if name == last:
+                self._file.flush()
+                return np.asarray(np.memmap(self._file.name, stream.dtype, "r", offset, stream.shape))
+        raise KeyError(last)
+
+    def finish(self, kind: str, tree: Tree) -> None:
+        """Write the rest. Arrays that are written already must not have changed."""
+        plain, streams = split(tree)
+        for name, stream in streams.items():
+            if name not in self._written:
+                self._write(name, stream)
+        text = json.dumps({"kind": kind, "tree": plain, "arrays": list(self._written.values())})
+        contents = np.frombuffer(text.encode(), np.uint8)
+        offset = self._write("contents.json", Stream(np.uint8, contents.shape, [contents]))
+        self._sink.footer = footer = bytearray()
+        self._writer.close()
+        self._sink.finish(bytes(footer), CONTENTS.pack(offset, len(contents)))
+
+
 def write_tree(file: File, kind: str, tree: Tree) -> None:
     """Save `tree`, atomically if `file` is a path. `kind` says what it is; `read_tree` must ask for it."""
-    plain, streams = split(tree)
     target: Any = file
     with replacing(target) if is_path(file, "write") else nullcontext(target) as opened:
-        sink = _Sink(opened)
-        writer = pa.ipc.new_file(pa.PythonFile(sink, "w"), _SCHEMA)
-        # Arrow writes the schema along with the first batch, which would upset that one's offset.
-        writer.write_batch(pa.RecordBatch.from_pylist([], _SCHEMA))
-        arrays = [
-            {"name": name, "dtype": np.dtype(stream.dtype).name, "shape": [int(n) for n in stream.shape]}
-            | {"offset": _write_array(writer, sink, name, stream)}
-            for name, stream in streams.items()
-        ]
-        contents = np.frombuffer(
-            json.dumps({"kind": kind, "tree": plain, "arrays": arrays}).encode(), np.uint8
-        )
-        offset = _write_array(writer, sink, "contents.json", Stream(np.uint8, contents.shape, [contents]))
-        sink.footer = footer = bytearray()
-        writer.close()
-        sink.finish(bytes(footer), CONTENTS.pack(offset, len(contents)))
+        TreeWriter(opened).finish(kind, tree)

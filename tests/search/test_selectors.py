@@ -50,9 +50,9 @@ def test_rows_and_cache_keys_agree_with_faiss(kind):
         selector = random_selector(rng, ids)
         expected = [row for row in table.live_rows() if selector.is_member(int(ids[row]))]
         assert selected_rows(selector, table).tolist() == expected
-        assert cache_key(selector) is not None
-        assert hash(cache_key(selector)) == hash(cache_key(selector))
-        assert seen.setdefault(cache_key(selector), expected) == expected
+        assert cache_key(selector, table) is not None
+        assert hash(cache_key(selector, table)) == hash(cache_key(selector, table))
+        assert seen.setdefault(cache_key(selector, table), expected) == expected
 
 
 def test_small_selectors_take_no_pass_over_the_index(monkeypatch):

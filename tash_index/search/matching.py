@@ -1,0 +1,254 @@
+"""From a filter on columns to its rows, in time that follows the rows that match.
+
+Each part of the filter becomes a match, which knows a bound on its size before it does any work. A narrow
+conjunction takes the rows of its smallest part from the posting lists and tests the other parts on those
+alone. A wide filter compares every row's code, which is quicker than gathering and sorting so many rows.
+"""
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import cached_property, reduce
+from itertools import repeat
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..base.arrays import Array
+from ..collection.columns import Columns
+from ..collection.ids import IdTable, distinct
+from ..collection.postings import Postings, Span, kind_of, spans_of
+from .conditions import AllOf, Condition, Filter, Not, conditions_in, with_conditions
+from .operands import bound
+from .selection import Selection
+
+_NARROW = 16  # gathering and sorting a row costs about as much as comparing and counting this many codes
+_COMPARED_CODES = 12  # for more, one look-up in a table is quicker than a comparison with each
+_RANGES = ("gt", "gte", "lt", "lte")
+
+
+class _Match(Protocol):
+    """Some rows of one span, numbered from its start."""
+
+    most: int  # a bound on their number
+
+    def rows(self) -> Array:
+        """Each once, in any order. The array may be shared."""
+
+    def test(self, rows: Array | slice) -> Array:
+        """A new array with a bool for each of these rows."""
+
+
+class _Interval:
+    """The rows whose codes lie from `low` up to, but without, `high`."""
+
+    def __init__(self, postings: Postings, low: int, high: int) -> None:
+        self.postings = postings
+        self.low, self.high = (low, high) if low < high else (0, 0)
+        last = len(postings.starts) - 1
+        self._start = postings.starts.item(min(self.low, last))
+        self.most = postings.starts.item(min(self.high, last)) - self._start
+
+    def rows(self) -> Array:
+        return self.postings.rows[self._start : self._start + self.most]
+
+    def test(self, rows: Array | slice) -> Array:
+        codes = _at(self.postings.codes, rows)
+        if self.high == self.low + 1:
+            return codes == self.low
+        return codes - self.low < self.high - self.low  # unsigned, so lower codes wrap around
+
+
+class _Among:
+    """The rows that have one of many distinct codes."""
+
+    def __init__(self, postings: Postings, codes: Array) -> None:
+        self._postings = postings
+        self._codes = codes
+        self._sizes = postings.starts[codes + 1] - postings.starts[codes]
+        self.most = int(self._sizes.sum())
+
+    def rows(self) -> Array:
+        shifts = self._postings.starts[self._codes + 1] - self._sizes.cumsum()
+        return self._postings.rows[np.arange(self.most) + np.repeat(shifts, self._sizes)]
+
+    def test(self, rows: Array | slice) -> Array:
+        accepted = np.zeros(len(self._postings.starts), bool)
+        accepted[self._codes] = True
+        return accepted.take(_at(self._postings.codes, rows))
+
+
+class _Listed:
+    """Given rows, ascending."""
+
+    def __init__(self, rows: Array, size: int) -> None:
+        self._rows = rows
+        self._size = size
+        self.most = len(rows)
+
+    def rows(self) -> Array:
+        return self._rows
+
+    def test(self, rows: Array | slice) -> Array:
+        mask = np.zeros(self._size, bool)
+        mask[self._rows] = True
+        return _at(mask, rows)
+
+
+class _Other:
+    def __init__(self, part: _Match, size: int) -> None:
+        self._part = part
+        self.most = size - part.most if isinstance(part, _Interval | _Among | _Listed) else size
+
+    def rows(self) -> Array:
+        return np.flatnonzero(self.test(slice(None)))
+
+    def test(self, rows: Array | slice) -> Array:
+        return ~self._part.test(rows)
+
+
+class _Every:
+    """Two or more parts."""
+
+    def __init__(self, parts: Sequence[_Match]) -> None:
+        self.parts = sorted(parts, key=lambda part: part.most)
+        self.most = self.parts[0].most
+
+    def rows(self) -> Array:
+        rows = self.parts[0].rows()
+        for part in self.parts[1:]:
+            rows = rows.compress(part.test(rows))
+        return rows
+
+    def test(self, rows: Array | slice) -> Array:
+        return reduce(operator.iand, (part.test(rows) for part in self.parts))
+
+
+class _Some:
+    """Two or more parts."""
+
+    def __init__(self, parts: Sequence[_Match]) -> None:
+        self._parts = parts
+        self.most = sum(part.most for part in parts)
+
+    def rows(self) -> Array:
+        return distinct(np.concatenate([part.rows() for part in self._parts]))
+
+    def test(self, rows: Array | slice) -> Array:
+        return reduce(operator.ior, (part.test(rows) for part in self._parts))
+
+
+def _at(values: Array, rows: Array | slice) -> Array:
+    return values[rows] if isinstance(rows, slice) else values.take(rows)  # `take` is quicker on int32
+
+
+class _Matcher:
+    """Makes the matches of one span, from conditions that are `bound`."""
+
+    def __init__(self, columns: Columns, span: Span) -> None:
+        self._columns = columns
+        self._span = span
+
+    @cached_property
+    def _nothing(self) -> _Match:
+        return _Listed(np.empty(0, np.int64), len(self._span))
+
+    def match(self, where: Filter) -> _Match:
+        if isinstance(where, Condition):
+            return self._condition(where)
+        if isinstance(where, Not):
+            return _Other(self.match(where.part), len(self._span))
+        parts = [self.match(part) for part in where.parts]
+        return self._every(parts) if isinstance(where, AllOf) else self._some(parts)
+
+    def _every(self, parts: list[_Match]) -> _Match:
+        """Intervals of one field become one, since two wide bounds often leave a narrow range."""
+        intervals: dict[Postings, _Interval] = {}
+        others = []
+        for part in (inner for p in parts for inner in (p.parts if isinstance(p, _Every) else [p])):
+            if not isinstance(part, _Interval):
+                others.append(part)
+            elif (known := intervals.setdefault(part.postings, part)) is not part:
+                low, high = max(known.low, part.low), min(known.high, part.high)
+                intervals[part.postings] = _Interval(part.postings, low, high)
+        joined = [*intervals.values(), *others]
+        if len(joined) > 1:
+            return _Every(joined)
+        return joined[0] if joined else _Other(self._nothing, len(self._span))
+
+    def _some(self, parts: Iterable[_Match]) -> _Match:
+        filled = [part for part in parts if part.most]
+        if len(filled) > 1:
+            return _Some(filled)
+        return filled[0] if filled else self._nothing
+
+    def _condition(self, condition: Condition) -> _Match:
+        name, value = condition.operator, condition.value
+        if name == "has":
+            items, owners = self._span.items(self._columns, condition.field)
+            holders = owners.take(_Interval(items, *items.codes_of(value)).rows())
+            return _Listed(distinct(holders), len(self._span))
+        postings = self._span.postings(self._columns, condition.field)
+        if name in ("in", "empty"):
+            return self._equal(postings, value if name == "in" else (None, "", ()))
+        if name in _RANGES:
+            return self._range(postings, name, value)
+        return self._text(postings, value, any_case=name == "text_any_case")
+
+    def _equal(self, postings: Postings, values: Sequence[Any]) -> _Match:
+        if len(values) <= _COMPARED_CODES:
+            return self._some(_Interval(postings, *postings.codes_of(value)) for value in values)
+        codes = {code for value in values for code in range(*postings.codes_of(value))}
+        return _Among(postings, np.fromiter(codes, np.int64))
+
+    def _range(self, postings: Postings, name: str, limit: Any) -> _Match:
+        if (ordered := postings.ordered.get(kind_of(limit) or "")) is None:
+            return self._nothing
+        first_equal, first_above = ordered.codes_around(limit)
+        cut = first_above if name in ("gt", "lte") else first_equal
+        if name in ("gt", "gte"):
+            return _Interval(postings, cut, ordered.stop)
+        return _Interval(postings, ordered.first, cut)
+
+    def _text(self, postings: Postings, part: str, any_case: bool) -> _Match:
+        if (ordered := postings.ordered.get("text")) is None:
+            return self._nothing
+        texts: Iterable[str] = ordered.python_values()
+        if any_case:
+            texts = map(str.casefold, texts)
+            part = part.casefold()
+        found = np.fromiter(map(operator.contains, texts, repeat(part)), bool)
+        return _Among(postings, ordered.first + np.flatnonzero(found))
+
+
+def _check_order(condition: Condition, columns: Columns, spans: Sequence[Span]) -> None:
+    """A range of a kind that no row holds, on a field that holds another, is a mistake."""
+    field, limit = condition.field, condition.value
+    if (kind := kind_of(limit)) is None:
+        raise TypeError(f"{field!r} can be ordered against a number, text or a date, not {limit!r}")
+    held = [other for span in spans for other in span.postings(columns, field).ordered]
+    if held and kind not in held:
+        raise TypeError(f"{field!r} holds {held[0]} values, which cannot be ordered against {limit!r}")
+
+
+def matching(where: Filter, table: IdTable) -> Selection:
+    """The live rows that pass the filter."""
+    columns = table.columns
+    if not table.rows and not columns:  # the columns are yet to come
+        return Selection(np.empty(0, np.int64))
+    spans = spans_of(columns, table.rows)
+    where = with_conditions(where, lambda condition: bound(condition, columns))
+    for condition in conditions_in(where):
+        if condition.operator in _RANGES:
+            _check_order(condition, columns, spans)
+    matches = [_Matcher(columns, span).match(where) for span in spans]
+    if _NARROW * sum(match.most for match in matches) > table.rows:
+        masks = [match.test(slice(None)) for match in matches]
+        mask = masks[0] if len(masks) == 1 else np.concatenate(masks)
+        if table.removed:
+            mask &= table.live
+        return Selection(mask=mask)
+    parts = [
+        np.add(np.sort(m.rows()), span.first, dtype=np.int64) for m, span in zip(matches, spans, strict=True)
+    ]
+    rows = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int64), *parts])
+    return Selection(rows.compress(table.live.take(rows)) if table.removed else rows)
