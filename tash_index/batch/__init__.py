@@ -6,6 +6,7 @@ from .merging import merge_indexes
 from .planning import BuildSettings
 from .reader import Batch, InputError, VectorReader, read_vectors
 from .sharded import ShardedIndex
+from .updating import update_index
 
 __all__ = [
     "Batch",
@@ -18,4 +19,5 @@ __all__ = [
     "dask_executor",
     "merge_indexes",
     "read_vectors",
+    "update_index",
 ]

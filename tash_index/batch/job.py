@@ -5,10 +5,11 @@ import secrets
 import time
 import warnings
 from concurrent.futures import Executor
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
-from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from ..base import checks, progress
@@ -20,13 +21,14 @@ from ..storage.tree import tree_bytes
 from ..stores.protocol import Layout
 from . import planning
 from .executors import run_shards
+from .identities import dropped_rows, without_rows
 from .locations import Location, Place
-from .merging import merge_indexes
-from .outputs import check_output
+from .merging import merging_into
+from .outputs import check_no_labels, check_output, turn_to_write
 from .planning import BuildSettings
-from .reader import SHARDS_ENDING, InputError, Inputs, VectorReader
-from .scratch import mapped_vectors
-from .shards import Shard, ShardFolder, Stopwatch, is_whole, shard_bounds
+from .reader import SHARDS_ENDING, Inputs, VectorReader
+from .scratch import spilled
+from .shards import ShardFolder, Stopwatch, check_unchanged, is_whole, shard_bounds, shards_between
 
 _SHARD_VALUES = 1 << 25
 
@@ -57,6 +59,7 @@ def build_index(
     shard_rows: int | None = None,
     keep_shards: bool = False,
     merge: bool = True,
+    discard_labels: bool = False,
     filesystem: Any = None,
     verbose: bool = False,
 ) -> BuildReport:
@@ -64,7 +67,8 @@ def build_index(
 
     Shards go to the folder `output` + ".shards", from which a killed build resumes. The index does not
     depend on `executor`, `shard_rows` or interruptions. Without `merge`, only the shards are written,
-    untuned. Pass `queries` if they will not look like the inputs.
+    untuned. Pass `queries` if they will not look like the inputs. An index that holds labelled pairs is
+    replaced only with `discard_labels`.
     """
     with progress.shown(verbose):
         watch = Stopwatch()
@@ -73,13 +77,21 @@ def build_index(
                 inputs if isinstance(inputs, VectorReader) else VectorReader(inputs, filesystem=filesystem)
             )
         queries = None if queries is None else checks.vectors(queries, reader.d, "queries")
-        job = _Job(reader, Location.of(output, filesystem), settings or BuildSettings(), shard_rows, watch)
-        report = job.run(executor, queries, merge)
+        output = Location.of(output, filesystem)
+        check_output(output, reader.locations, holds_index=True)
+        if merge and not discard_labels:
+            check_no_labels(output)
+        job = _Job(reader, output, settings or BuildSettings(), shard_rows, watch)
+        report = job.run(executor, queries, merge, discard_labels)
         if merge and not keep_shards:
             with watch("writing"):
                 job.folder.clear()
         report.seconds = dict(watch.seconds)
     return report
+
+
+class _Unsuitable(Exception):
+    """Abandons the unfinished output, so that another layout can be tried."""
 
 
 class _Job:
@@ -93,50 +105,75 @@ class _Job:
         shard_rows: int | None,
         watch: Stopwatch,
     ) -> None:
-        check_output(output, reader.locations, holds_index=True)
         checks.integer(len(reader), "the number of vectors", 1, checks.MAX_ROWS)
-        self.reader, self.output, self.settings, self.watch = reader, output, settings, watch
+        self.reader = reader
+        self.output = output
+        self.settings = settings
+        self.watch = watch
         self.folder = ShardFolder(output.extended(SHARDS_ENDING))
         self._shard_rows = checks.integer(
             _SHARD_VALUES // reader.d if shard_rows is None else shard_rows, "shard_rows"
         )
-        self._usual, self._notes = settings.layout(reader.d), list(reader.notes)
+        self._usual = settings.layout(reader.d)
+        self._notes = list(reader.notes)
+        with watch("reading"):
+            self._dropped = dropped_rows(reader, settings.duplicates)
+        if len(self._dropped):
+            self._notes.append(
+                f"left out {len(self._dropped):,} rows: the {settings.duplicates} of each id stays"
+            )
         self._sample: Array | None = None
         self._id_bytes = self._excess_per_bit = 0
         described = [FORMAT_VERSION, reader.stamps, reader.columns, asdict(settings), shard_rows]
         self._fingerprint = xxhash.xxh3_128_hexdigest(json.dumps(described, default=str).encode())
         self._affordable([settings.layout(reader.d, nbits=settings.nbits or 8 * (settings.nhash or 1))])
 
-    def run(self, executor: Executor | None, queries: Array | None, merge: bool) -> BuildReport:
+    def run(
+        self, executor: Executor | None, queries: Array | None, merge: bool, discard_labels: bool
+    ) -> BuildReport:
         layouts = self._resume() or self._start(
             planning.candidate_layouts(self.settings, self.reader.d, self._training_sample())
         )
         while True:
             self._sample = None
             shards, resumed = self._encode(executor)
-            layout, *others = layouts
             if not merge:
-                size, model = sum(shard.size for shard in shards), self.folder.model.read_index()
-                return self._report(self.folder.location, layout, model.nlist, size, resumed, None)
+                size = sum(shard.size for shard in shards)
+                nlist = self.folder.model.read_index().nlist
+                return self._report(self.folder.location, layouts[0], nlist, size, resumed, None)
+            with suppress(_Unsuitable), turn_to_write(self.output):
+                if not discard_labels:  # again, because some may have come during the build
+                    check_no_labels(self.output)
+                nlist, tuning = self._merge_and_tune(shards, layouts, queries)
+                break
+            layouts = self._start(layouts[1:])
+        self._finish(tuning)
+        return self._report(self.output, layouts[0], nlist, self.output.size, resumed, tuning)
+
+    def _merge_and_tune(
+        self, shards: list[Location], layouts: list[Layout], queries: Array | None
+    ) -> tuple[int, TuneReport]:
+        """Saves the index and gives its `nlist`, unless it is too large or a later layout may do better."""
+        layout, *others = layouts
+        with ExitStack() as saving:
             with self.watch("writing"):
-                index = merge_indexes(shards, near=self.output)
-            if self._fits(layout, index):
-                may_improve = any(planning.is_finer(o, layout) and self._may_fit(o) for o in others)
-                tuning = self._tune(index, queries)
-                if tuning or not may_improve:
-                    break
-            del index
-            layouts = self._start(others)
-        self._finish(index, tuning)
-        return self._report(self.output, layout, index.nlist, self.output.size, resumed, tuning)
+                index = saving.enter_context(merging_into(self.output, shards))
+            if not self._fits(layout, index):
+                raise _Unsuitable
+            tuning = self._tune(index, queries)
+            if not tuning and any(planning.is_finer(o, layout) and self._may_fit(o) for o in others):
+                raise _Unsuitable
+            nlist = index.nlist
+            with self.watch("writing"):
+                saving.close()
+        return nlist, tuning
 
     def _report(
         self, output: Location, layout: Layout, nlist: int, size: int, resumed: int, tuning: TuneReport | None
     ) -> BuildReport:
         shards = len(self._state["bounds"]) - 1
-        return BuildReport(
-            str(output), len(self.reader), layout, nlist, size, shards, resumed, tuning, {}, self._notes
-        )
+        rows = len(self.reader) - len(self._dropped)
+        return BuildReport(str(output), rows, layout, nlist, size, shards, resumed, tuning, {}, self._notes)
 
     def _resume(self) -> list[Layout]:
         """The layouts that an earlier run of this very job had left to try."""
@@ -185,6 +222,12 @@ class _Job:
         with self.watch("training"):
             model = TASHIndex(**layouts[0]._asdict())
             model.train(sample, expected_rows=len(self.reader))
+        if self.reader.columns.id is not None:  # so that later commands need not be told again
+            with access.writing(model) as collection:
+                collection.notes = {
+                    "id_column": self.reader.columns.id,
+                    "duplicates": self.settings.duplicates,
+                }
         with self.watch("writing"):
             self.folder.clear()
             self.folder = folder = ShardFolder(self.folder.location, secrets.token_hex(4))
@@ -202,16 +245,14 @@ class _Job:
 
     def _encode(self, executor: Executor | None) -> tuple[list[Location], int]:
         """Returns the files of all shards, and how many were there already."""
-        shards = [Shard(number, *span) for number, span in enumerate(pairwise(self._state["bounds"]))]
+        shards = shards_between(self._state["bounds"], self._dropped)
         with self.watch("reading"):
             waiting = [shard for shard in shards if not is_whole(self.folder.shard(shard.number))]
         began, spent = time.perf_counter(), run_shards(self.reader, self.folder, waiting, executor).seconds
         elapsed = time.perf_counter() - began
         for activity, seconds in spent.items():  # tasks overlap, so their shares divide the wall time
             self.watch.add(activity, elapsed * seconds / sum(spent.values()))
-        for location, stamp in zip(self.reader.locations, self.reader.stamps, strict=True):
-            if location.stamp() != stamp:
-                raise InputError(f"{location} changed during the build: run it again")
+        check_unchanged(self.reader)
         return [self.folder.shard(shard.number) for shard in shards], len(shards) - len(waiting)
 
     def _tune(self, index: TASHIndex, queries: Array | None) -> TuneReport:
@@ -219,17 +260,17 @@ class _Job:
         vectors = None
         with self.watch("reading"):
             if planning.sample_size(self._usual, index.ntotal) == index.ntotal:
-                vectors = self.reader.take()
+                vectors = self.reader.take(np.delete(np.arange(len(self.reader)), self._dropped))
             elif not index.rerank:
-                vectors = mapped_vectors(self.reader, self.output)
+                batches = self.reader.with_progress("Reading")
+                vectors = spilled((without_rows(b, self._dropped).vectors for b in batches), self.output)
         with self.watch("tuning"):
             target, k = self.settings.target_recall, self.settings.k
             return index.tune(target, k, queries=queries, vectors=vectors, warn=False)
 
-    def _finish(self, index: TASHIndex, tuning: TuneReport) -> None:
+    def _finish(self, tuning: TuneReport) -> None:
         chosen = {name: getattr(tuning, name) for name in ("nprobe", "nflip", "k_factor")}
         with self.watch("writing"):
-            self.output.write_index(index)
             self.folder.write_state(
                 self._state | {"search": {n: v for n, v in chosen.items() if v is not None}}
             )

@@ -1,23 +1,52 @@
-"""Joining indexes that share a model, with only the codes in memory."""
+"""Joining saved indexes that share a model, with only the codes, ids and columns in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 from ..base import checks, progress
-from ..collection.collection import Encoded
-from ..collection.ids import IdTable
-from ..index import TASHIndex
+from ..collection.collection import Collection
+from ..collection.merging import merged, merged_tree, rerank_rows
+from ..index import TASHIndex, access
+from ..index.index import FILE_KIND, RERANK_ROWS
+from ..storage.writer import TreeWriter
 from .locations import Location, Place
-from .scratch import Spill
-
-_CHUNK_VALUES = 1 << 21
+from .scratch import spilled
 
 
 def check_same_model(first: TASHIndex, other: TASHIndex, names: Sequence[object]) -> None:
-    if not first._collection.same_model(other._collection):
-        raise ValueError(
-            f"{names[0]} and {names[1]} have different models, so their codes cannot be combined: "
-            "build one index from all the vectors, or use tash add"
-        )
+    with access.reading(first) as mine, access.reading(other) as theirs:
+        if not mine.same_model(theirs):
+            raise ValueError(
+                f"{names[0]} and {names[1]} have different models, so their codes cannot be combined: "
+                "build one index from all the vectors, or use tash add"
+            )
+
+
+class _Parts:
+    """The collections in some files, opened one at a time, as often as they are needed."""
+
+    def __init__(self, files: Sequence[Place]) -> None:
+        self._locations = [Location.of(file) for file in files]
+        checks.integer(len(self._locations), "the number of indexes")
+        self._stamps = [location.is_file and location.stamp() for location in self._locations]
+        self._first = self._locations[0].read_index()
+
+    def __iter__(self) -> Iterator[Collection]:
+        for number in progress.rounds("Merging", len(self._locations)):
+            location = self._locations[number]
+            index = location.read_index() if number else self._first
+            if location.stamp() != self._stamps[number]:
+                raise RuntimeError(f"{location} changed during the merge: run it again")
+            check_same_model(self._first, index, (self._locations[0], location))
+            with access.reading(index) as collection:
+                pass  # nothing else holds this index, so it stays as it is
+            yield collection
+
+    def index_of(self, collection: Collection) -> TASHIndex:
+        """With the first part's search settings. The parts cannot be read again after this."""
+        access.adopt(self._first, collection)
+        return self._first
 
 
 def merge_indexes(
@@ -28,33 +57,36 @@ def merge_indexes(
     Ids stay as they are; with `shift_ids`, each index's go above those of the ones before it. The rerank
     store is kept in a temporary file, beside `near` if that is given.
     """
-    locations = [Location.of(file) for file in files]
-    checks.integer(len(locations), "the number of indexes")
-    result = locations[0].read_index()
-    merged, table = result._collection.emptied(), IdTable()
-    merged.supervision = result._collection.supervision
-    with Spill(near) as codes, Spill(near) as vectors:
-        for number in progress.rounds("Merging", len(locations)):
-            index = locations[number].read_index() if number else result
-            check_same_model(result, index, (locations[0], locations[number]))
-            theirs, shift = index._collection, table.next_id * shift_ids
-            next_id = checks.integer(theirs.ids.next_id + shift - 1, "the last id", -1) + 1
-            if number:
-                merged.supervision = merged.supervision.merged(theirs.supervision, shift)
-            live, step = theirs.ids.live_rows(), _CHUNK_VALUES // index.d
-            for rows in (live[at : at + step] for at in range(0, len(live), step)):
-                table.append(
-                    theirs.ids.ids_of(rows) + shift, theirs.ids.keys.take(rows) if index.has_keys else None
-                )
-                for spill, part in zip((codes, vectors), theirs.encoded(rows), strict=True):
-                    if part is not None:
-                        spill.append(part)
-            table.next_id = max(table.next_id, next_id)
-        merged.ids = table
-        if checks.integer(table.rows, "ntotal", 0, checks.MAX_ROWS):
-            # One append sizes each list exactly, where many would hold two copies as they grow.
-            merged._append_rows(
-                Encoded(*(spill.array() if spill.rows else None for spill in (codes, vectors)))
-            )
-    result._adopt(merged)
-    return result
+    parts = _Parts(files)
+    result = merged(parts, shift_ids, partial(spilled, near=near))
+    if result.vectors is not None and (rows := spilled(rerank_rows(parts), near)) is not None:
+        result.vectors.append(rows)
+    return parts.index_of(result)
+
+
+@contextmanager
+def merging_into(output: Location, files: Sequence[Place], shift_ids: bool = False) -> Iterator[TASHIndex]:
+    """As `merge_indexes`, but the index is saved to `output` if the block ends without an error.
+
+    The block may tune the index, but not change its items: they are in the unfinished output already, and
+    the rerank store is mapped from there. So it needs no temporary copy, unless the output is remote.
+    """
+    if not output.is_local:
+        index = merge_indexes(files, shift_ids=shift_ids)
+        yield index
+        output.write_index(index)
+        return
+    parts = _Parts(files)
+    result = merged(parts, shift_ids, partial(spilled, near=output))
+    with output.replacing() as file:
+        writer = TreeWriter(file)
+        if result.vectors is not None and result.ntotal:
+            result.vectors.append(writer.write_through(merged_tree(result, parts), RERANK_ROWS))
+        index = parts.index_of(result)
+        del result
+        try:
+            yield index
+            with index.frozen_tree() as tree:
+                writer.finish(FILE_KIND, tree)
+        finally:
+            index.reset()  # which unmaps the file, as Windows needs before it is renamed or deleted

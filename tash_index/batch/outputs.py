@@ -2,8 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
+from ..index import access
+from ..storage import BadFileError
+from ..storage.sharing import locked
 from .locations import Location
 from .reader import is_index
 
@@ -23,3 +27,20 @@ def check_output(output: Location, inputs: Iterable[Location], *, holds_index: b
     if output.is_file and output.size and is_index(output) != holds_index:
         kind = "not an index" if holds_index else "an index"
         raise FileExistsError(f"{output} exists and is {kind}: delete it, or choose another output")
+
+
+def check_no_labels(output: Location) -> None:
+    """Labels cost people's time, and no build can make them again."""
+    if not output.is_file:
+        return
+    with suppress(BadFileError), access.reading(output.read_index()) as collection:
+        if count := len(collection.supervision.labels()[0]):
+            raise FileExistsError(
+                f"{output} holds {count:,} labelled pairs, which a new index would erase: keep them with "
+                "tash update --sync, choose another output, or pass --discard-labels"
+            )
+
+
+def turn_to_write(output: Location) -> AbstractContextManager[None]:
+    """Waits for other programs that change this index. Only a local file can be locked."""
+    return locked(output.path) if output.is_local else nullcontext()

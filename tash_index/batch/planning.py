@@ -15,6 +15,7 @@ from ..operations.tuning import checked_target, choose_rerank
 from ..stores.lists.store import automatic_nlist
 from ..stores.protocol import Layout
 from ..stores.rerank import VALUE_TYPES, RerankStore
+from .identities import Duplicates, checked_duplicates
 
 FILE_OVERHEAD = 12_000  # bytes of Arrow's framing, at most
 
@@ -38,10 +39,12 @@ class BuildSettings:
     nhash: int | None = None
     rerank: str | None = None  # "none" for codes only
     seed: int = 0
+    duplicates: Duplicates = "refuse"  # or the rows of a repeated id to keep
 
     def __post_init__(self) -> None:
         checked_target(self.target_recall)
         checks.integer(self.k, "k")
+        checked_duplicates(self.duplicates)
         if self.memory is not None:
             checks.integer(self.memory, "memory")
         if self.store not in _STORES:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ..base import checks
 from ..base.arrays import Array
@@ -44,16 +45,34 @@ class ShardedIndex:
             apply_tuning(location, shard)
         self.d, self.metric, self.ntotal = first.d, first.metric, sum(shard.ntotal for shard in self.shards)
 
-    def search(self, x: Any, k: int, *, params: Any = None, filter: Any = None) -> tuple[Array, Array]:
+    def search(
+        self, x: Any, k: int, *, params: Any = None, filter: Any = None, filters: Any = None
+    ) -> tuple[Array, Array]:
         """As `TASHIndex.search`."""
-        x, sign = checks.vectors(x, self.d), 1 if self.metric == "l2" else -1
-        found = (shard.search(x, k, params=params, filter=filter) for shard in self.shards)
+        x = checks.vectors(x, self.d)
+        sign = 1 if self.metric == "l2" else -1
+        found = (shard.search(x, k, params=params, filter=filter, filters=filters) for shard in self.shards)
         best = next(found)
         for more in found:
             distances, ids = (np.hstack(both) for both in zip(best, more, strict=True))
             order = np.argsort(sign * distances, axis=1, kind="stable")[:, :k]
             best = np.take_along_axis(distances, order, 1), np.take_along_axis(ids, order, 1)
         return best
+
+    def query(self, x: Any, k: int, **options: Any) -> pa.Table:
+        """As `TASHIndex.query`."""
+        found = [shard.query(x, k, **options) for shard in self.shards]
+        table = pa.concat_tables(found, promote_options="permissive")
+        nearest_first = "ascending" if self.metric == "l2" else "descending"
+        table = table.sort_by([("query", "ascending"), ("distance", nearest_first)])
+        queries = table["query"].to_numpy()
+        ranks = np.arange(1, len(table) + 1) - np.searchsorted(queries, queries)
+        return table.set_column(1, "rank", pa.array(ranks)).filter(ranks <= k)
+
+    @property
+    def schema(self) -> pa.Schema:
+        """As `TASHIndex.schema`."""
+        return pa.unify_schemas([shard.schema for shard in self.shards])
 
     def keys_of(self, ids: Any) -> Array:
         """As `TASHIndex.keys_of`."""

@@ -6,16 +6,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
+from ..base.arrays import Array
 from ..base.parallel import thread_count
-from ..collection.collection import Encoded
+from ..collection.collection import NO_ROWS, Encoded
+from ..collection.columns import checked_columns
+from ..collection.ids import Entries
+from ..index import access
 from ..storage import BadFileError
+from .identities import without_rows
 from .locations import Location
-from .reader import VectorReader
+from .reader import InputError, VectorReader
 
 _OURS = re.compile(r"job\.json|(model|shard)-[0-9a-f-]+\.arrow(\.\w+\.tmp)?|\.tash-.*\.tmp")
 
@@ -86,6 +91,18 @@ class Shard(NamedTuple):
     number: int
     start: int
     stop: int
+    dropped: Array  # the rows from `start` to `stop` that are left out, ascending
+
+
+def shards_between(bounds: list[int], dropped: Array = NO_ROWS) -> list[Shard]:
+    pieces = np.split(dropped, np.searchsorted(dropped, bounds[1:-1]))
+    return [Shard(number, *span, pieces[number]) for number, span in enumerate(pairwise(bounds))]
+
+
+def check_unchanged(reader: VectorReader) -> None:
+    for location, stamp in zip(reader.locations, reader.stamps, strict=True):
+        if location.stamp() != stamp:
+            raise InputError(f"{location} changed while it was being read: run this again")
 
 
 def shard_bounds(reader: VectorReader, shard_rows: int) -> list[int]:
@@ -121,29 +138,34 @@ def encode_shards(
     with watch("reading"):
         index = folder.model.read_index()
     batches = reader.batches(shards[0].start, shards[-1].stop, [shard.start for shard in shards])
-    for number, start, stop in shards:
+    for shard in shards:
         index.reset()
-        collection, waiting, parts, ids, keys = index._collection, [], [], [], []
-        while start < stop:
-            with watch("reading"):
-                batch = next(batches)
-            waiting.append(batch.vectors)
-            ids.append(batch.ids)
-            keys.append(batch.keys)
-            start += len(batch.ids)
-            if start == stop or len(waiting) >= thread_count():  # enough work for every thread
-                with watch("encoding"):
-                    parts.append(collection.encode(np.concatenate(waiting) if waiting[1:] else waiting[0]))
-                waiting.clear()
-            if on_rows:
-                on_rows(len(batch.ids))
-        with watch("encoding"):
-            encoded = Encoded(
-                *(None if p[0] is None else np.concatenate(p) for p in zip(*parts, strict=True))
-            )
-            collection.append(
-                encoded, np.concatenate(ids), pa.concat_arrays(keys) if reader.has_keys else None
-            )
+        start = shard.start
+        waiting: list[Array] = []
+        encoded: list[Encoded] = []
+        entries: list[Entries] = []
+        with access.writing(index) as collection:
+            while start < shard.stop:
+                with watch("reading"):
+                    whole = next(batches)
+                    batch = without_rows(whole, shard.dropped)
+                    entries.append(
+                        Entries(batch.ids, batch.keys, checked_columns(batch.columns, len(batch.ids)))
+                    )
+                waiting.append(batch.vectors)
+                start += len(whole.ids)
+                if start == shard.stop or len(waiting) >= thread_count():  # enough work for every thread
+                    with watch("encoding"):
+                        encoded.append(
+                            collection.encode(np.concatenate(waiting) if waiting[1:] else waiting[0])
+                        )
+                    waiting.clear()
+                if on_rows:
+                    on_rows(len(whole.ids))
+            with watch(
+                "encoding"
+            ):  # without the index's upkeep, which could change the model that shards share
+                collection.append(Encoded.joined(encoded), *Entries.joined(entries))
         with watch("writing"):
-            folder.shard(number).write_index(index)
+            folder.shard(shard.number).write_index(index)
     return watch

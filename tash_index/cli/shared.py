@@ -1,25 +1,22 @@
 """What several commands do alike: describing an index, updating it, and finding its vectors."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
-
 from ..base.arrays import Array
-from ..batch import VectorReader
+from ..batch import InputError, VectorReader
 from ..batch.locations import Location
-from ..batch.outputs import check_output
+from ..batch.originals import originals
+from ..batch.outputs import check_output, turn_to_write
 from ..batch.reader import find_files
-from ..batch.scratch import mapped_vectors
 from ..index import TASHIndex, access
 from ..search.parameters import SearchParameters
+from ..storage.sharing import FileChangedError
 from ..stores.protocol import Layout
 from .reporting import Facts
-
-_CHECKED_ROWS = 500
-_MOST_MISMATCH = 0.9  # of the squared distance between unrelated rows
 
 
 def layout_facts(layout: Layout, nlist: int) -> Facts:
@@ -49,25 +46,41 @@ def asked_settings(options: Namespace) -> SearchParameters:
 
 @contextmanager
 def updating(options: Namespace, inputs: Sequence[Any]) -> Iterator[tuple[TASHIndex, Location]]:
-    """The index and where it will go. It is saved there if the block ends without an error."""
-    source, output = Location.of(options.index), Location.of(options.output or options.index)
-    stamp = source.stamp() if source.is_file else None
-    index = source.read_index()
+    """The index and where it will go. It is saved there if the block ends without an error.
+
+    As `edit_index`, but the output may be another file, and either may be remote.
+    """
+    source = Location.of(options.index)
+    output = Location.of(options.output or options.index)
     check_output(output, find_files(inputs), holds_index=True)
-    yield index, output
-    if output.is_same_file(source) and source.stamp() != stamp:
-        raise RuntimeError(
-            f"another program changed {source} meanwhile, so nothing was saved: run this again"
-        )
-    output.write_index(index)
+    with turn_to_write(output):
+        stamp = source.stamp() if source.is_file else None
+        index = source.read_index()
+        yield index, output
+        if output.is_same_file(source) and source.stamp() != stamp:
+            raise FileChangedError(source)
+        output.write_index(index)
+
+
+def remembered(index: TASHIndex, option: str) -> Any:
+    """An option of the build that made the index, or None."""
+    with access.reading(index) as collection:
+        return collection.notes.get(option)
 
 
 def reader_for(
-    d: int, inputs: Any, column: str | None, id_column: str | None = None, *, queries: bool = False
+    d: int, inputs: Any, column: str | None, id_column: str | None = None, **more: Any
 ) -> VectorReader:
-    reader = VectorReader(inputs, column, id_column, queries=queries)
+    reader = VectorReader(inputs, column, id_column, **more)
     if reader.d != d:
         raise ValueError(f"{reader.locations[0]} has dimension {reader.d}, but the index has {d}")
+    return reader
+
+
+def warn_of_notes(reader: VectorReader) -> VectorReader:
+    """For input whose notes have no place in the command's result."""
+    for note in reader.notes:
+        warnings.warn(note, stacklevel=1)
     return reader
 
 
@@ -76,33 +89,27 @@ def given_queries(d: int, options: Namespace) -> Array | None:
         return None
     # `--column train` must not pick the queries too, so it counts only where they need a choice.
     try:
-        return reader_for(d, options.queries, None, queries=True).take()
+        return warn_of_notes(reader_for(d, options.queries, None, queries=True)).take()
     except ValueError:
         if options.column is None:
             raise
-        return reader_for(d, options.queries, options.column, queries=True).take()
+        return warn_of_notes(reader_for(d, options.queries, options.column, queries=True)).take()
 
 
 def given_vectors(index: TASHIndex, options: Namespace, near: Location | None = None) -> Array | None:
-    """`--vectors`, checked to be the index's own; None if the rerank store is to stand in for them."""
+    """`--vectors` in the order of `index.ids`; None if the rerank store is to stand in for them."""
     if not options.vectors:
         if index.is_trained and not index.rerank:
             raise ValueError(
                 f"{options.index} holds only codes: pass the files it was built from as --vectors"
             )
         return None
-    reader = reader_for(index.d, options.vectors, options.column)
-    if len(reader) != index.ntotal:
-        raise ValueError(f"--vectors has {len(reader):,} rows, but the index has {index.ntotal:,} items")
-    vectors = mapped_vectors(reader, near)
-    places = np.random.default_rng(0).integers(len(vectors), size=_CHECKED_ROWS)
+    id_column = getattr(options, "id_column", None)
+    reader = None
+    if id_column is None:
+        with suppress(InputError):  # files without the build's id column are matched by their order
+            reader = reader_for(index.d, options.vectors, options.column, remembered(index, "id_column"))
+    if reader is None:
+        reader = reader_for(index.d, options.vectors, options.column, id_column)
     with access.reading(index) as collection:
-        given = collection.space.apply(vectors[places])
-        held = collection.space.apply(collection.reconstruct(collection.ids.live_rows()[places]))
-    unrelated = np.square(np.roll(given, 1, axis=0) - held, dtype=np.float64).sum()
-    if (
-        np.ptp(given, axis=0).any()
-        and np.square(given - held, dtype=np.float64).sum() > _MOST_MISMATCH * unrelated
-    ):
-        raise ValueError("--vectors are not this index's vectors in the order they were added")
-    return vectors
+        return originals(collection, warn_of_notes(reader), near)

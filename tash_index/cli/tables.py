@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -21,17 +22,46 @@ from ..index import TASHIndex
 TEXT_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 _MARK = "'"
-_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_CONVERTED = re.compile(rf"(true|false)\s*|({_MONTH})[a-z]*[-\s.,/]*\d[-\s.,/\d]*", re.IGNORECASE)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_FORMULA_STARTS = "=+-@"
+_NUMERIC_WORDS = re.compile(rf"{_MONTH}|(?<=\d)\s*[ap]m?\b|(?<=\d)t(?=\d\d:)|(?<=\d)z$", re.IGNORECASE)
+_SCIENTIFIC = re.compile(r"[\d.,]+e[-+]?\d+%?\s*", re.IGNORECASE)
+_CONSTANT = re.compile(r"(true|false|#n/a|#[a-z/0]+[!?])\s*", re.IGNORECASE)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _EXACT_INTEGERS = 10**11  # a spreadsheet shows longer ones, and saves them, as 1.23457E+11
 
 
+def _is_altered(text: str) -> bool:
+    """Whether a spreadsheet could run the text, or take it for a number, date, time, error or truth value."""
+    first = unicodedata.normalize("NFKC", text[0])[0]  # some read full-width signs as formulas too
+    if first in f'{_FORMULA_STARTS}{_MARK}"' or first.isspace() or not first.isprintable():
+        return True
+    if _UUID.fullmatch(text):
+        return False
+    if _CONSTANT.fullmatch(text) or _SCIENTIFIC.fullmatch(text):
+        return True
+    rest = _NUMERIC_WORDS.sub("", text)
+    return any(map(str.isdigit, rest)) and not any(letter.isalpha() or letter == "_" for letter in rest)
+
+
 def as_cell(value: Any) -> Any:
-    """An apostrophe marks what a spreadsheet could take for a formula, number, date or truth value."""
+    """An apostrophe marks what a spreadsheet would run or change. Lists and structs become JSON."""
+    if isinstance(value, list | dict | bytes):
+        value = json.dumps(value, default=str, ensure_ascii=False)
     if isinstance(value, str):
-        is_safe = not value or (value[0].isalpha() and not _CONVERTED.fullmatch(value))
-        return value if is_safe else _MARK + value
+        return _MARK + value if value and _is_altered(value) else value
     return f"{_MARK}{value}" if isinstance(value, int) and abs(value) >= _EXACT_INTEGERS else value
+
+
+def _cells(column: pa.Array) -> Iterable[Any]:
+    if not pa.types.is_floating(column.type):
+        return map(as_cell, column.to_pylist())
+    values = np.asarray(column)  # NumPy prints a float32 with no more digits than it has
+    if not column.null_count:
+        return values
+    return (
+        value if valid else None for value, valid in zip(values, np.asarray(column.is_valid()), strict=True)
+    )
 
 
 def readings(cell: str) -> list[str]:
@@ -63,12 +93,8 @@ def write_text(text: TextIO, batches: Iterable[Any], separator: str = ",") -> No
     quoted = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     for number, batch in enumerate(batches):
         if not number:
-            plain.writerow(batch.schema.names)
-        columns = [
-            np.asarray(column) if pa.types.is_floating(column.type) else map(as_cell, column.to_pylist())
-            for column in batch.columns
-        ]
-        for row in zip(*columns, strict=True):
+            plain.writerow(map(as_cell, batch.schema.names))
+        for row in zip(*map(_cells, batch.columns), strict=True):
             is_plain = not any(isinstance(cell, str) and re.search(r"[,;\s]", cell) for cell in row)
             (plain if is_plain else quoted).writerow(row)
 
@@ -83,7 +109,7 @@ def write_table(output: Location, batches: Iterable[Any]) -> None:
             is_ascii = all(
                 str(cell).isascii()
                 for column in first.columns
-                if column.type == pa.string()
+                if not pa.types.is_primitive(column.type)
                 for cell in column.to_pylist()
             )
             text = io.TextIOWrapper(file, "utf-8" if is_ascii else "utf-8-sig", newline="")

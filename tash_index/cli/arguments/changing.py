@@ -4,6 +4,14 @@ import argparse
 from typing import Any
 
 from .options import IN_PLACE, command, count, size
+from .searching import WHERE, names
+
+_KEPT: dict[str, Any] = {"type": names, "action": "extend", "metavar": "NAME,..."}
+_KEPT_AGAIN = "the columns to read (default: those of the index; '' for none)"
+_DISCARD: dict[str, Any] = {
+    "action": "store_true",
+    "help": "replace an index even if it holds labelled pairs",
+}
 
 
 def declare(commands: Any) -> None:
@@ -17,9 +25,29 @@ def declare(commands: Any) -> None:
             new,
         )
     )
-    command(
+    add = command(
         commands, "changing.add", "add vectors to an index", "index inputs --column --id-column", IN_PLACE
     )
+    add.add_argument("--keep-columns", **_KEPT, help=_KEPT_AGAIN)
+
+    summary = "add and replace items by id, encoding only those that changed"
+    update = command(commands, "changing.update", summary, "index inputs --column --id-column", IN_PLACE)
+    update.add_argument("--sync", action="store_true", help="also remove the items that the inputs lack")
+    update.add_argument("--keep-columns", **_KEPT, help=_KEPT_AGAIN)
+    update.add_argument(
+        "--duplicates",
+        choices=("refuse", "first", "last"),
+        help="the row that counts where an id is repeated (default: as in the build)",
+    )
+
+    remove = command(commands, "changing.remove", "remove items by id or by a filter", "index", IN_PLACE)
+    remove.add_argument("ids", nargs="*", metavar="ID", help="the ids of the items")
+    remove.add_argument("--ids-from", metavar="FILE", help="a text file with an id on each line, or a table")
+    remove.add_argument("--id-column", metavar="NAME", help="the table's column of ids, if it has several")
+    remove.add_argument("--where", **WHERE)
+
+    summary = "learn the model again from the items, keeping ids, columns, labels and settings"
+    command(commands, "changing.retrain", summary, "index --vectors --column --id-column", IN_PLACE)
 
     merge = command(commands, "changing.merge", "join indexes that share a model", "", new)
     merge.add_argument("indexes", nargs="+", metavar="INDEX", help="index files, or a folder of shards")
@@ -28,9 +56,20 @@ def declare(commands: Any) -> None:
         choices=("keep", "shift"),
         help="where indexes share ids: keep them, or shift each index's above the earlier ones'",
     )
+    merge.add_argument("--discard-labels", **_DISCARD)
 
 
 def _add_build_options(build: argparse.ArgumentParser) -> None:
+    build.add_argument(
+        "--keep-columns", **_KEPT, help="columns to keep beside the vectors, for --where and --select"
+    )
+    build.add_argument(
+        "--duplicates",
+        choices=("refuse", "first", "last", "all"),
+        default="refuse",
+        help="the rows to keep where an id is repeated (default: refuse)",
+    )
+    build.add_argument("--discard-labels", **_DISCARD)
     option = build.add_argument_group("the index (chosen for you unless given)").add_argument
     option("--memory", type=size, metavar="SIZE", help="the most that the index may take, such as 2GB")
     option(
