@@ -35,7 +35,7 @@ BAD_CALLS = [
     (lambda index: index.search(QUERIES[:1], 2**40), ValueError, "number of results"),
     (lambda index: index.search(QUERIES, 2, D=np.empty((30, 2))), ValueError, "D must be a float32"),
     (lambda index: index.search(QUERIES, 2, params={"nprobe": 2}), TypeError, "params must be"),
-    (lambda index: index.search(QUERIES, 2, filter=np.ones(ROWS, bool)), TypeError, "integers"),
+    (lambda index: index.search(QUERIES, 2, filter=np.ones(ROWS, float)), TypeError, "integers"),
     (
         lambda index: index.search(QUERIES, 2, filter=[1], params=SearchParameters(sel=[1])),
         ValueError,
