@@ -12,6 +12,7 @@ from .index import (
     write_index,
 )
 from .index.building import build
+from .index.editing import edit_index
 from .index.factory import index_factory
 from .operations.refinement import RefineReport
 from .operations.tuning import TuneReport
