@@ -17,6 +17,7 @@ from .index.factory import index_factory
 from .operations.refinement import RefineReport
 from .operations.tuning import TuneReport
 from .operations.upkeep import DecayWarning
+from .operations.updating import UpdateReport
 from .search.parameters import SearchParameters
 from .storage import BadFileError
 from .warmup import warm_up
