@@ -20,6 +20,7 @@ from .operations.upkeep import DecayWarning
 from .operations.updating import UpdateReport
 from .search.parameters import SearchParameters
 from .storage import BadFileError
+from .storage.sharing import FileChangedError
 from .warmup import warm_up
 
 __all__ = [
