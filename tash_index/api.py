@@ -28,6 +28,7 @@ __all__ = [
     "ActiveLearner",
     "BadFileError",
     "DecayWarning",
+    "FileChangedError",
     "RefineReport",
     "SearchParameters",
     "TASHIndex",
