@@ -31,6 +31,8 @@ def _exercise(index: TASHIndex, x: np.ndarray) -> None:
     for wide_id in (-1, 1 << 40):  # ids are held in 32 bits until one needs more
         index.add_with_ids(x[:1], [wide_id])
         index.remove_ids([wide_id])
+    index.upsert(x[:1], keys=["key"])
+    index.remove_ids(["key"])
     index = clone_index(index)
     index.search(x[:1], 1)
     index.search_and_reconstruct(x[:2], 1)
