@@ -4,7 +4,7 @@ import argparse
 from importlib import metadata
 from typing import Any, NoReturn
 
-from . import changing, converting, inspecting, labelling, searching
+from . import changing, converting, graphs, inspecting, labelling, searching
 from .options import add_reporting
 
 _EXAMPLES = """examples:
