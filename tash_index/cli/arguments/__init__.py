@@ -39,6 +39,6 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     add_reporting(top, False)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for group in (changing, searching, inspecting, converting, labelling):
+    for group in (changing, searching, graphs, inspecting, converting, labelling):
         group.declare(commands)
     return top
