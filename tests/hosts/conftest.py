@@ -6,4 +6,4 @@ os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", HF_HU
 
 # The plugins in this checkout are tested, whether or not they are installed.
 _PLUGINS = Path(__file__).parents[2] / "plugins"
-sys.path[:0] = [str(_PLUGINS / "langchain"), str(_PLUGINS / "llamaindex")]
+sys.path[:0] = [str(project.parent) for project in _PLUGINS.glob("*/pyproject.toml")]
