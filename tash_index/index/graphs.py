@@ -8,10 +8,9 @@ import numpy as np
 
 from ..base import checks, progress
 from ..base.arrays import Array
-from ..collection.collection import Source
+from ..collection.collection import Collection, Source
 from ..operations.duplicates import Duplicates, Links
 from ..operations.graph import neighbours_of
-from ..search.parameters import SearchParameters
 from .queries import Queries, UnknownIdError
 
 _ITEMS_PER_PART = 1 << 16  # about a second's work, and some 10 MB of neighbours
@@ -33,7 +32,7 @@ class Graphs(Queries):
             rows = collection.ids.newest_rows(ids)
             if (rows < 0).any():
                 raise UnknownIdError(f"id {ids[rows.argmin()]} is not in the index")
-            return self._neighbours(rows, collection.reconstruct, k, self._settings_with(params, filter))
+            return self._neighbours(collection, rows, collection.reconstruct, k, params, filter)
 
     def knn_graph(
         self, k: int, *, params: Any = None, vectors: Any = None, part: slice = slice(None)
@@ -49,17 +48,17 @@ class Graphs(Queries):
             collection = self._collection
             source = collection.reconstruct if vectors is None else collection.originals("knn_graph", vectors)
             rows = np.ascontiguousarray(collection.ids.live_rows()[part])
-            return self._neighbours(rows, source, k, self._settings_with(params, None))
+            return self._neighbours(collection, rows, source, k, params, None)
 
     def _neighbours(
-        self, rows: Array, source: Source, k: int, settings: SearchParameters
+        self, collection: Collection, rows: Array, source: Source, k: int, params: Any, filter: Any
     ) -> tuple[Array, Array]:
         """Call it under the read lock."""
         k = checks.integer(k, "k")
-        ids = self._collection.ids
+        search = self._search(collection, *self._settings_and_filter(params, filter))
         with progress.shown(bool(self.verbose)):
-            scores, found = neighbours_of(self._search(settings), source, rows, k)
-        return self._distances(scores), ids.ids_of(found)
+            scores, found = neighbours_of(search, source, rows, k)
+        return self._distances(scores), collection.ids.ids_of(found)
 
     def duplicate_threshold(self) -> float:
         """The default of `duplicate_groups`: a fifth of the way from a typical item to its 50th neighbour."""
@@ -75,8 +74,9 @@ class Graphs(Queries):
         `spread` is how `tash dedup` shares the work out.
         """
         with self._lock.reading(), progress.shown(bool(self.verbose)):
-            table = self._collection.ids
-            duplicates = Duplicates(self._collection, self._settings)
+            collection = self._collection
+            table = collection.ids
+            duplicates = Duplicates(collection, self._settings)
             bound = duplicates.usual_bound() if threshold is None else self._bound(threshold)
             live = table.live_rows()
             if not len(live):
