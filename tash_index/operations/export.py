@@ -23,7 +23,7 @@ from ..encoder.space import Space
 _VALUES_PER_BATCH = 1 << 22
 
 
-def to_faiss(collection: Collection, nprobe: int) -> Any:
+def to_faiss(collection: Collection, nprobe: int, settings: Any = None) -> Any:
     """The live rows under their ids. An untrained index is exported exactly; a rerank store is left out."""
     if collection.store is None or collection.layout.nlist is None:
         transforms, index = _flat(collection)
@@ -46,6 +46,14 @@ def centroids(collection: Collection) -> Array:
     """float32 (nlist, d), for trained inverted lists."""
     coarse = _binary_model(collection).centroids
     return coarse.centre + coarse.spokes
+
+
+def list_numbers(collection: Collection, rows: Array) -> Array:
+    """int32 (n,): the list of each of these live rows."""
+    if not len(rows):
+        return np.empty(0, np.int32)
+    store = collection.trained_store("reading the lists")
+    return map_rows(lambda some: trailer(store.codes(some))["list"], rows, CHUNK)
 
 
 def _binary_model(collection: Collection) -> BinaryModel:
