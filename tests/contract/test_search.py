@@ -27,7 +27,8 @@ def test_public_names():
     fixed = {"TASH", "TASHIndex", "ActiveLearner", "build", "index_factory", "read_index", "write_index"}
     faiss_like = {"SearchParameters", "clone_index", "deserialize_index", "serialize_index"}
     reports = {"BadFileError", "DecayWarning", "RefineReport", "TuneReport", "UnknownIdError"}
-    assert set(tash_index.__all__) == {"warm_up"} | fixed | faiss_like | reports
+    updating = {"edit_index", "FileChangedError", "UpdateReport"}
+    assert set(tash_index.__all__) == {"warm_up"} | updating | fixed | faiss_like | reports
     assert all(hasattr(tash_index, name) for name in tash_index.__all__)
 
 
