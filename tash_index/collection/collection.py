@@ -220,6 +220,20 @@ class Collection:
             result._append_rows(self.encoded(rows))
         return result
 
+    def renumbered(self) -> Self:
+        """As `compacted`, but each item's id becomes its new row. Keys, columns and labels follow it."""
+        old = self.ids
+        live = old.live_rows()
+        result = self.compacted()
+        result.ids = IdTable()
+        if len(live):
+            result.ids.append(*old.entries(live)._replace(ids=np.arange(len(live))))
+        pairs = self.supervision.pairs
+        result.supervision = replace(
+            self.supervision, pairs=live.searchsorted(old.newest_rows(pairs.ravel())).reshape(-1, 2)
+        )
+        return result
+
     def with_rerank(self, kind: str, source: Source) -> Self:
         """The live rows with a new rerank store of this kind, made from the vectors that `source` gives."""
         result = replace(self.compacted(), layout=self.layout._replace(rerank=kind))
