@@ -5,9 +5,11 @@ from typing import Any
 import faiss
 
 from ..index import factory
-from ..index.migrate import chain_of
+from ..index.faiss_contents import chain_of
 from . import pq, wrappers
+from .groups import Group
 from .handle import OURS
+from .invlists import ListsView
 from .ivf import IndexIVF
 from .plain import switched
 from .stand_in import UnsupportedError, needs_native
@@ -28,6 +30,7 @@ def index_factory(d: int, description: str, metric: Any = faiss.METRIC_L2, own_i
         index = classes[recipe.fast_scan].on(core, _pq=recipe.pq)
     else:
         index = switched(core)
+    _note_hints(index, recipe)
     if recipe.transforms:
         index = wrappers.IndexPreTransform.around(index, _transforms=tuple(transforms))
     if recipe.rerank:
@@ -38,14 +41,27 @@ def index_factory(d: int, description: str, metric: Any = faiss.METRIC_L2, own_i
     return index
 
 
+def _note_hints(index: Any, recipe: factory.Recipe) -> None:
+    """What a program can read back from the index that FAISS makes of this description."""
+    for name in recipe.hints.keys() & index.HINTS:
+        setattr(index, name, recipe.hints[name])
+    if isinstance(index, IndexIVF):
+        index._quantizer_kind = recipe.quantizer
+        index.cp.spherical = index.metric_type == faiss.METRIC_INNER_PRODUCT
+
+
 def downcast_index(index: Any) -> Any:
-    return index if isinstance(index, OURS) else faiss.downcast_index(index)
+    return index if isinstance(index, (*OURS, Group)) else faiss.downcast_index(index)
+
+
+def downcast_InvertedLists(invlists: Any) -> Any:
+    return invlists if isinstance(invlists, ListsView) else faiss.downcast_InvertedLists(invlists)
 
 
 def try_extract_index_ivf(index: Any) -> Any:
     if not isinstance(index, OURS):
         return faiss.try_extract_index_ivf(index)
-    *_, innermost = switched(index)._layers()
+    innermost = switched(index)._innermost
     return innermost if isinstance(innermost, IndexIVF) else None
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..base import checks
 from ..index import TASHIndex, access, clone_index
+from ..index.native_writing import pointer_for_write_index
 from ..storage import Tree
 from .stand_in import UnsupportedError, is_switched, native_class, needs_native
 from .transforms import transforms_tree
@@ -32,6 +33,8 @@ class Handle:
     _inner: Any = None  # the handle that this one wraps
     _transforms: tuple[Any, ...] = ()  # FAISS transforms that this handle itself puts in front
     _under_id_map = False
+
+    this = property(pointer_for_write_index)
 
     def __init_subclass__(cls) -> None:
         if is_switched(cls):
@@ -102,13 +105,17 @@ class Handle:
             layer = layer._inner
 
     @property
+    def _innermost(self) -> Any:
+        return self if self._inner is None else self._inner._innermost
+
+    @property
     def _chain(self) -> tuple[Any, ...]:
         """Every transform between this handle and the core."""
         return () if self._inner is None else self._transforms + self._inner._chain
 
-    def _mapped(self, x: Any) -> Any:
-        """(n, d) vectors, as the core takes them."""
-        if x is not None and (chain := self._chain):
+    def transformed(self, x: Any) -> Any:
+        """(n, d) vectors, as `tash_index` takes them."""
+        if x is not None and self._inner is not None and (chain := self._chain):
             x = checks.vectors(x, chain[0].d_in)
             if not all(transform.is_trained for transform in chain):
                 raise RuntimeError("the transform in front of this index is not trained: call train first")
@@ -120,7 +127,7 @@ class Handle:
         def mapping(*args: Any, **options: Any) -> Any:
             call = inspect.signature(method).bind(*args, **options)
             for name in _VECTOR_ARGUMENTS & call.arguments.keys():
-                call.arguments[name] = self._mapped(call.arguments[name])
+                call.arguments[name] = self.transformed(call.arguments[name])
             return method(*call.args, **call.kwargs)
 
         return mapping
@@ -146,10 +153,18 @@ class Handle:
     def _descriptions(self) -> Tree:
         return {str(depth): layer._description() for depth, layer in enumerate(self._layers())}
 
+    def _standalone_core(self) -> TASHIndex:
+        """The core, or beneath an IndexIDMap a copy of it that knows the items by their positions."""
+        if not self._under_id_map:
+            return self._core
+        core = clone_index(self._core)
+        renumber(core)
+        return core
+
     @contextmanager
     def frozen_tree(self) -> Iterator[Tree]:
         """`tash_index.read_index` reads this too, unless it would have to leave out a transform."""
-        with self._core.frozen_tree() as tree:
+        with self._standalone_core().frozen_tree() as tree:
             yield ({"transformed": tree} if self._chain else tree) | {"handles": self._descriptions()}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -158,11 +173,11 @@ class Handle:
         return {name: value for name, value in vars(self).items() if name not in known}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restored, (self._core, self._descriptions(), type(self)), self.__getstate__()
+        return restored, (self._standalone_core(), self._descriptions(), type(self)), self.__getstate__()
 
     def __copy__(self) -> Self:
         """As in FAISS, even a shallow copy has vectors of its own."""
-        other = restored(clone_index(self._core), self._descriptions(), type(self))
+        other = restored(clone_index(self._standalone_core()), self._descriptions(), type(self))
         vars(other).update(self.__getstate__())
         return other
 
@@ -179,6 +194,12 @@ def restored(core: TASHIndex, descriptions: Tree, outermost: type[Handle] | None
         handle = cls.on(core, _inner=handle)
         handle._restore(description)
     return handle
+
+
+def renumber(core: TASHIndex) -> None:
+    """Give the items the ids 0, 1, 2... in their order."""
+    with access.writing(core) as collection:
+        access.adopt(core, collection.renumbered())
 
 
 def _is_settable(cls: type, name: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import faiss
 
+from .groups import Group
 from .handle import OURS
 from .stand_in import StandIn, UnsupportedError, needs_native
 
@@ -14,6 +15,8 @@ _WITHOUT_EFFECT = ("ht", "max_codes", "efSearch", "efConstruction")  # and every
 
 class ParameterSpace(faiss.ParameterSpace, StandIn):
     def initialize(self, index: Any) -> None:
+        if isinstance(index, Group):
+            return self.initialize(index.at(0))
         if not isinstance(index, OURS):
             return super().initialize(index)
         ranges = {
@@ -27,6 +30,10 @@ class ParameterSpace(faiss.ParameterSpace, StandIn):
                     added.push_back(value)
 
     def set_index_parameter(self, index: Any, name: str, val: float) -> None:
+        if isinstance(index, Group):
+            for number in range(index.count()):
+                self.set_index_parameter(index.at(number), name, val)
+            return
         if not isinstance(index, OURS):
             return super().set_index_parameter(index, name, val)
         attribute = "k_factor" if name == "k_factor_rf" else name
@@ -37,7 +44,7 @@ class ParameterSpace(faiss.ParameterSpace, StandIn):
 
     def set_index_parameters(self, index: Any, description: str | int) -> None:
         """From a string such as "nprobe=16,k_factor_rf=4", or the number of a combination."""
-        if not isinstance(index, OURS):
+        if not isinstance(index, (*OURS, Group)):
             return super().set_index_parameters(index, description)
         text = description if isinstance(description, str) else self.combination_name(int(description))
         try:
@@ -50,7 +57,7 @@ class ParameterSpace(faiss.ParameterSpace, StandIn):
 
     def explore(self, index: Any, xq: Any, crit: Any) -> Any:
         """Times each combination that could still be among the best."""
-        if not isinstance(index, OURS):
+        if not isinstance(index, (*OURS, Group)):
             return super().explore(index, xq, crit)
         if len(xq) != crit.nq:
             raise ValueError(f"the criterion is for {crit.nq} queries, not {len(xq)}")

@@ -1,10 +1,10 @@
 """FAISS's product-quantizer indexes, as TASH indexes with the same number of code bits."""
 
-import warnings
 from functools import cached_property
 from typing import Any, ClassVar
 
 import faiss
+import numpy as np
 
 from ..base import checks
 from ..index import TASHIndex, clone_index
@@ -13,10 +13,12 @@ from ..storage import Tree
 from .handle import Handle
 from .index import Index
 from .ivf import IndexIVF
-from .stand_in import Fields, needs_native
+from .stand_in import Fields
 
 _FAST_SCAN_HINTS = {"bbs": 32, "implem": 0, "qbs": 0, "skip": 0}
 _POLYSEMOUS_HINTS = {"do_polysemous_training": False, "polysemous_ht": 0}
+# These have their centroids only as combinations, too many to learn one by one.
+_PRODUCT_QUANTIZERS = faiss.MultiIndexQuantizer, faiss.AdditiveCoarseQuantizer
 
 
 class _Coded(Index):
@@ -27,18 +29,25 @@ class _Coded(Index):
         self._attach(core, _pq=(int(M), int(nbits)))
 
     def _copy(self, other: "_Coded") -> None:
-        self._attach(clone_index(other._core), _pq=other._pq)
+        self._attach(clone_index(other._standalone_core()), _pq=other._pq, _has_own_ids=other._has_own_ids)
 
     @staticmethod
     def _wants_native(*args: Any) -> bool:
-        """For an empty shell, and for FastScan's conversion of a native index."""
-        return len(args) <= 2 and not (args and isinstance(args[0], Handle))
+        """For an empty shell, FastScan's conversion of a native index, and a multi-index quantizer."""
+        if len(args) <= 2:
+            return not (args and isinstance(args[0], Handle))
+        return isinstance(args[0], _PRODUCT_QUANTIZERS)
 
     @cached_property
     def pq(self) -> Any:
         M, nbits = self._pq
         sizes = {"d": self.d, "dsub": self.d // M, "ksub": 1 << nbits, "code_size": self.code_size}
         return Fields(M=M, nbits=nbits, cp=faiss.ClusteringParameters(), verbose=False, **sizes)
+
+    @cached_property
+    def polysemous_training(self) -> Any:
+        """Settings without effect, like `HINTS`."""
+        return faiss.PolysemousTraining()
 
     @property
     def M(self) -> int:
@@ -93,6 +102,8 @@ class IndexIVFPQFastScan(IndexIVF, _Coded):
 class _Exhaustive(_Coded):
     """One inverted list, which every search scans."""
 
+    _has_own_ids = False
+
     def __init__(self, d: Any, *args: Any) -> None:
         """`(d, M, nbits[, metric, bbs])`, or `(IndexPQ[, bbs])` to copy that index."""
         if len(args) <= 1:
@@ -101,11 +112,14 @@ class _Exhaustive(_Coded):
             M, nbits, metric, *_ = (*args, faiss.METRIC_L2)
             self._create(d, 1, M, nbits, metric)
 
-    def remove_ids(self, ids: Any) -> int:
-        if not self._under_id_map:
-            cause = needs_native("renumbering the remaining vectors after remove_ids")
-            warnings.warn(f"{cause}; here they keep their ids", stacklevel=2)
-        return super().remove_ids(ids)
+    def _description(self) -> Tree:
+        return super()._description() | {"own_ids": self._has_own_ids}
+
+    def _restore(self, description: Tree) -> None:
+        super()._restore(description)
+        by_position = np.array_equal(self.ids, np.arange(self.ntotal))
+        # The first release's files do not say, and its removals left gaps.
+        self._has_own_ids = bool(description.get("own_ids", not by_position))
 
 
 class IndexPQ(_Exhaustive):

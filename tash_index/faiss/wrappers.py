@@ -1,5 +1,7 @@
 """FAISS's indexes around another index. Around a native index they are FAISS's own."""
 
+import warnings
+from functools import cached_property
 from typing import Any, ClassVar
 
 import faiss
@@ -8,7 +10,7 @@ import numpy as np
 from ..base import checks
 from ..base.arrays import Array
 from ..index import TASHIndex, access
-from ..index.migrate import rerank_kind
+from ..index.faiss_contents import rerank_kind
 from ..storage import Tree
 from .handle import OURS
 from .index import Index
@@ -85,13 +87,20 @@ class IndexPreTransform(Wrapper):
     def index(self) -> Index:
         return self._inner
 
+    @cached_property
+    def _identity(self) -> Any:
+        """What is left of a factory string's OPQ or PCA, which is part of the model."""
+        transform = faiss.OPQMatrix(self.d)
+        faiss.copy_array_to_vector(np.eye(self.d, dtype=np.float32).ravel(), transform.A)
+        transform.is_trained = True
+        transform.set_is_orthonormal()
+        return transform
+
     @property
     def chain(self) -> Any:
         """A copy of the list of transforms."""
-        if not self._transforms:  # OPQ or PCA is part of the model
-            raise AttributeError(needs_native("chain"))
         vector = faiss.VectorTransformVector()
-        for transform in self._transforms:
+        for transform in self._transforms or [self._identity]:
             vector.push_back(transform)
         return vector
 
@@ -108,6 +117,8 @@ class IndexRefine(Wrapper):
             raise RuntimeError("base_index and refine_index must have the same d and ntotal")
         vectors = refine_index.reconstruct_n(0, refine_index.ntotal) if refine_index.ntotal else None
         self._refine(base_index, rerank_kind(refine_index), vectors)
+        if vectors is None:
+            warnings.warn("refine_index will stay empty: this index keeps the vectors itself", stacklevel=2)
 
     def _refine(self, base_index: Any, kind: str, vectors: Array | None) -> None:
         self._wrap(base_index)

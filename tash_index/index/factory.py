@@ -8,9 +8,9 @@ from .index import TASHIndex
 
 _GRAMMAR = re.compile(
     r"""(?P<transforms>(?:(?:(?:OPQ\d+_|OPQ|PCAW?R?|Pad)\d+|(?:RR|HR|ITQ)\d*|L2norm),)*)
-    (?:IVF(?:(?P<auto>auto)|(?P<nlist>\d+)(?P<unit>[kM]?)(?:_(?:HNSW|NSG)\d*|\(.+\))?),)?
+    (?:IVF(?:(?P<auto>auto)|(?P<nlist>\d+)(?P<unit>[kM]?)(?:_(?P<graph>(?:HNSW|NSG)\d*)|\(.+\))?),)?
     (?:TASH(?P<nbits>\d*)(?:,MIH(?P<nhash>\d+))?
-      |PQ(?P<M>\d+)(?:x(?P<bits>\d+))?(?:np|(?P<fast_scan>fsr?(?:_\d+)?))?)
+      |PQ(?P<M>\d+)(?:x(?P<bits>\d+))?(?:(?P<np>np)|(?P<fast_scan>fsr?)(?:_(?P<bbs>\d+))?)?)
     (?:,(?P<flat>RFlat)|,Refine\((?P<refine>Flat|SQ(?:\d\w*|[fb][pf]16)|PQ\d\w*)\))?""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -30,6 +30,8 @@ class Recipe(NamedTuple):
     fast_scan: bool
     id_map: str | None  # "idmap" or "idmap2"
     transforms: list[str]
+    quantizer: str  # FAISS's description of the coarse quantizer
+    hints: dict[str, int]  # the settings of FAISS's own algorithms that the description implies
 
     @property
     def needed_transforms(self) -> list[str]:
@@ -72,6 +74,12 @@ def parse(description: str) -> Recipe | None:
         bool(match["fast_scan"]),
         id_maps[0].lower() if id_maps else None,
         match["transforms"].split(",")[:-1],
+        match["graph"].upper() if match["graph"] else "Flat",
+        {
+            "do_polysemous_training": not match["np"],
+            "by_residual": (match["fast_scan"] or "").lower() != "fs",
+            "bbs": number.get("bbs", 32),
+        },
     )
 
 

@@ -1,42 +1,43 @@
-"""Moving the vectors and ids of a FAISS index into a `TASHIndex`. The FAISS index is only read."""
+"""Making a `TASHIndex` of a FAISS index's items, from their original vectors or from the index's own."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import faiss
 import numpy as np
 
+from ..base import checks
 from ..base.arrays import Array, sample_rows
 from ..collection.layout import default_nbits
+from ..encoder.space import Space
+from .faiss_contents import Contents, contents_of
 
-_VALUES_PER_BATCH = 1 << 27  # the most floats reconstructed at once
+_VALUES_PER_BATCH = 1 << 27  # the most floats held at once
+_CHECKED_ITEMS = 500
+_MOST_MISMATCH = 0.9  # of the squared distance between unrelated items, which a wrong order gives
+
+Take = Callable[[Array], Array]  # from places in `Contents.ids` to float32 (m, d) vectors
 
 
-class _Items(NamedTuple):
-    ids: Array
-    take: Callable[[Array], Array]  # from positions in `ids` to float32 vectors
-    settings: dict[str, Any]  # what carries over to the new index
-
-
-def from_faiss(create: Callable[..., Any], index: Any, /, **options: Any) -> Any:
-    """`options` go to `create`. The metric, `nlist` and rerank store default to those of `index`."""
+def from_faiss(
+    create: Callable[..., Any], index: Any, /, vectors: Any = None, ids: Any = None, **options: Any
+) -> Any:
+    """`vectors` are the (n, d) originals, under `ids` if given. `options` go to `create`."""
     if not isinstance(index, faiss.Index):
         raise TypeError(f"from_faiss takes a native FAISS index of float vectors, not {type(index).__name__}")
-    ids, take, settings = _items(index)
-    if len(ids) != index.ntotal:
-        raise ValueError(f"the index holds {index.ntotal:,} vectors, but {len(ids):,} can be reconstructed")
-    nprobe, k_factor = settings.pop("nprobe", 1), settings.pop("k_factor", 1)
-    # Re-encoding adds to the error of lossy codes, so never go below the default length.
-    settings["nbits"] = max(settings.get("nbits", 0), default_nbits(index.d))
-    if options.get("nhash") is not None:
-        options.setdefault("nlist", None)
-    result = create(index.d, **{"metric": index.metric_type, "nlist": "auto"} | settings | options)
-    if len(ids):
-        order, step = np.argsort(ids, kind="stable"), _VALUES_PER_BATCH // index.d
-        sample = _read(take, order[sample_rows(np.arange(len(ids)), step, np.random.default_rng(0))])
-        result.train(sample, expected_rows=len(ids))
-        for part in np.split(order, range(step, len(ids), step)):
-            result.add_with_ids(sample if len(ids) <= step else _read(take, part), ids[part])
+    if vectors is None and ids is not None:
+        raise ValueError("ids name the rows of vectors, so give vectors too")
+    contents = contents_of(index)
+    if len(contents.ids) != index.ntotal:
+        raise ValueError(f"the index holds {index.ntotal:,} vectors, but {len(contents.ids):,} can be read")
+    settings = dict(contents.settings)
+    nprobe = settings.pop("nprobe", 1)
+    k_factor = settings.pop("k_factor", 1)
+    result = create(index.d, **_layout(index, contents, settings, vectors is not None, options))
+    if index.ntotal:
+        space = Space(result.metric, index.d)
+        take = _decoded(contents) if vectors is None else _originals(contents, space, vectors, ids)
+        _fill(result, contents.ids, take)
     if nprobe > 1 and "nlist" not in options:
         result.nprobe = nprobe
     if k_factor > 1:
@@ -44,109 +45,99 @@ def from_faiss(create: Callable[..., Any], index: Any, /, **options: Any) -> Any
     return result
 
 
-def rerank_kind(index: Any) -> str:
-    """The rerank store that stands in for a FAISS refinement index."""
-    index = faiss.downcast_index(index)
-    if isinstance(index, faiss.IndexFlat):
-        return "float32"
-    return "fp16" if getattr(index, "code_size", 0) >= 2 * index.d else "sq8"
+def _layout(
+    index: Any, contents: Contents, settings: dict[str, Any], has_originals: bool, options: dict[str, Any]
+) -> dict[str, Any]:
+    """The constructor's arguments: the caller's `options`, else the old `settings`, else defaults."""
+    # Coding decoded vectors again would add our error to theirs. A rerank store keeps them as they are.
+    coded_twice = not has_originals and index.ntotal > 0 and contents.code_size < index.d
+    if coded_twice and options.get("rerank", "sq8") is None:
+        raise ValueError(
+            "this index holds only short codes, and coding them again would lower its recall: "
+            "pass the originals as vectors=, or leave out rerank=None"
+        )
+    is_pq = "nbits" in settings
+    layout = {
+        "metric": index.metric_type,
+        "nlist": "auto",
+        "rerank": None if is_pq and not coded_twice else "sq8",
+        **settings,
+    }
+    if is_pq:
+        layout["nbits"] = min(max(settings["nbits"], default_nbits(index.d)), checks.MAX_NBITS)
+    if options.get("nhash") is not None:
+        layout["nlist"] = None
+    return layout | options
 
 
-def _read(take: Callable[[Array], Array], positions: Array) -> Array:
+def _fill(result: Any, ids: Array, take: Take) -> None:
+    order = np.argsort(ids, kind="stable")
+    step = _VALUES_PER_BATCH // result.d
+    sample = take(sample_rows(order, step, np.random.default_rng(0)))
+    result.train(sample, expected_rows=len(ids))
+    for part in np.split(order, range(step, len(ids), step)):
+        result.add_with_ids(sample if len(ids) <= step else take(part), ids[part])
+
+
+def _decoded(contents: Contents) -> Take:
+    def take(places: Array) -> Array:
+        try:
+            return contents.take(places)
+        except RuntimeError as error:
+            cause = f"FAISS cannot reconstruct this index's vectors, so pass them as vectors=: {error}"
+            raise ValueError(cause) from error
+
+    return take
+
+
+def _originals(contents: Contents, space: Space, vectors: Any, ids: Any) -> Take:
+    """Each item's row of `vectors`, by whichever reading agrees with what the index holds."""
+    vectors = np.asarray(vectors)  # it may be mapped from a file, so it is converted a batch at a time
+    checks.vectors(vectors[:1], len(space.origin), "vectors")
+    readings = (
+        _readings(contents, len(vectors)) if ids is None else [_rows_by_id(contents, ids, len(vectors))]
+    )
+    places = np.random.default_rng(0).permutation(len(contents.ids))[:_CHECKED_ITEMS]
     try:
-        return take(positions)
-    except RuntimeError as error:
-        raise ValueError(f"FAISS cannot reconstruct this index's vectors: {error}") from error
+        held = space.apply(checks.vectors(contents.take(places)))
+    except RuntimeError:  # FAISS cannot reconstruct, so there is nothing to check against
+        return lambda places: vectors[readings[0][places]]
+
+    def mismatch(rows: Array) -> float:
+        given = space.apply(checks.vectors(vectors[rows[places]], name="a sample of vectors"))
+        if not np.ptp(given, axis=0).any() and not np.ptp(held, axis=0).any():
+            return 0.0
+        unrelated = np.square(np.roll(given, 1, axis=0) - held, dtype=np.float64).sum()
+        return np.square(given - held, dtype=np.float64).sum() / max(unrelated, np.finfo(float).tiny)
+
+    rows = min(readings, key=mismatch)
+    if mismatch(rows) > _MOST_MISMATCH:
+        raise ValueError("vectors do not match the index's items: check their order, or give their ids")
+    return lambda places: vectors[rows[places]]
 
 
-def _items(index: Any) -> _Items:
-    index = faiss.downcast_index(index)
-    if isinstance(index, faiss.IndexIDMap):
-        inner = _items(index.index)
-        return inner._replace(ids=faiss.vector_to_array(index.id_map)[inner.ids])
-    if isinstance(index, faiss.IndexPreTransform):
-        return _untransformed(index)
-    if isinstance(index, faiss.IndexRefine):
-        fine = _items(index.refine_index)
-        own = {"rerank": rerank_kind(index.refine_index), "k_factor": index.k_factor}
-        return fine._replace(settings=_items(index.base_index).settings | own | {"metric": index.metric_type})
-    if isinstance(index, faiss.IndexReplicas) and index.count():
-        return _items(index.at(0))
-    if isinstance(index, faiss.IndexShards) and index.count():
-        return _joined([_items(index.at(n)) for n in range(index.count())], index.successive_ids, index.d)
-    settings = {"nbits": 8 * index.pq.code_size} if hasattr(index, "pq") else {}
-    if isinstance(index, faiss.IndexIVF):
-        return _listed(index, settings | {"nlist": index.nlist, "nprobe": index.nprobe})
-    return _Items(np.arange(index.ntotal), index.reconstruct_batch, settings)
+def _readings(contents: Contents, count: int) -> list[Array]:
+    """The ways in which `count` vectors without ids may line up with the items. Each is int64 (ntotal,)."""
+    ids = contents.ids
+    readings = []
+    if contents.positions is not None and count == len(ids):
+        readings.append(contents.positions)
+    if ids.min() >= 0 and ids.max() < count:
+        readings.append(ids)
+    if count == len(ids):
+        readings.append(np.argsort(np.argsort(ids, kind="stable")))
+    if not readings:
+        raise ValueError(f"there are {count:,} vectors for {len(ids):,} items: give their ids too")
+    return readings
 
 
-def _listed(index: Any, settings: dict[str, Any]) -> _Items:
-    """Reads the lists themselves: `reconstruct` would need a direct map, and distinct ids."""
-    decoder = next((name for name in ("pq", "aq", "sq") if hasattr(index, name)), None)
-    if decoder and isinstance(index, faiss.IndexIVFFastScan) and index.fine_quantizer is None:
-        # The constructor sets this pointer, but read_index leaves it null, and FAISS would follow it.
-        index.fine_quantizer = getattr(index, decoder)
-    lists, ids = index.invlists, [np.empty(0, np.int64)]
-    sizes = np.array([lists.list_size(number) for number in range(index.nlist)], np.int64)
-    for number in np.flatnonzero(sizes).tolist():
-        pointer = lists.get_ids(number)
-        ids.append(faiss.rev_swig_ptr(pointer, int(sizes[number])).copy())
-        lists.release_ids(number, pointer)
-    starts = np.cumsum(sizes) - sizes
-
-    def take(positions: Array) -> Array:
-        numbers = np.searchsorted(starts, positions, side="right") - 1
-        vectors, offsets = np.empty((len(positions), index.d), np.float32), positions - starts[numbers]
-        for number, offset, vector in zip(numbers.tolist(), offsets.tolist(), vectors, strict=True):
-            index.reconstruct_from_offset(number, offset, faiss.swig_ptr(vector))
-        return vectors
-
-    return _Items(np.concatenate(ids), take, settings)
-
-
-def _joined(shards: list[_Items], successive_ids: bool, d: int) -> _Items:
-    starts = np.cumsum([0, *(len(shard.ids) for shard in shards)])
-
-    def take(positions: Array) -> Array:
-        vectors = np.empty((len(positions), d), np.float32)
-        for shard, start, stop in zip(shards, starts, starts[1:], strict=False):
-            inside = (positions >= start) & (positions < stop)
-            vectors[inside] = shard.take(positions[inside] - start)
-        return vectors
-
-    ids = [shard.ids + successive_ids * start for shard, start in zip(shards, starts, strict=False)]
-    return _Items(np.concatenate(ids), take, shards[0].settings)
-
-
-def _untransformed(index: Any) -> _Items:
-    ids, take, settings = _items(index.index)
-    transforms = chain_of(index)
-    if transforms and isinstance(transforms[0], faiss.NormalizationTransform):
-        settings["metric"] = "cosine"
-    return _Items(ids, lambda positions: reversed_through(transforms, take(positions)), settings)
-
-
-def chain_of(index: Any) -> list[Any]:
-    """The transforms of a native `IndexPreTransform`, which they keep alive."""
-    transforms = [faiss.downcast_VectorTransform(index.chain.at(n)) for n in range(index.chain.size())]
-    for transform in transforms:
-        transform.referenced_objects = [index]
-    return transforms
-
-
-def reversed_through(transforms: Sequence[Any], x: Array) -> Array:
-    """Vectors that the FAISS transforms take to `x`."""
-    for transform in reversed(transforms):
-        is_pca = isinstance(transform, faiss.PCAMatrix)
-        # FAISS reverses only orthonormal matrices, and marks a whitening PCA as one when it reads a file.
-        whitens = is_pca and transform.eigen_power != 0
-        if isinstance(transform, faiss.LinearTransform) and (is_pca or not transform.is_orthonormal):
-            matrix = faiss.vector_to_array(transform.A).reshape(-1, transform.d_in)[: transform.d_out]
-            back = matrix if transform.is_orthonormal and not whitens else np.linalg.pinv(matrix).T
-            if is_pca:  # the mean is also the best guess along the dropped directions
-                x = x @ back + faiss.vector_to_array(transform.mean)
-            else:
-                x = (x - (faiss.vector_to_array(transform.b) if transform.have_bias else 0)) @ back
-        else:
-            x = transform.reverse_transform(x)
-    return x
+def _rows_by_id(contents: Contents, ids: Any, count: int) -> Array:
+    ids = checks.ids(ids)
+    if ids.shape != (count,):
+        raise ValueError(f"there are {count} vectors, so ids must have shape ({count},), not {ids.shape}")
+    if (missing := ~np.isin(contents.ids, ids)).any():
+        raise ValueError(f"there is no vector for the id {contents.ids[missing.argmax()]}")
+    distinct, rows = np.unique(ids, return_index=True)
+    if len(distinct) < count:
+        raise ValueError("ids must be distinct, to tell which vector is whose")
+    return rows[np.searchsorted(distinct, contents.ids)]

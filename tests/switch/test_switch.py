@@ -44,6 +44,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:refine_index")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_gets_a_tash_index_that_survives_every_way_of_copying(name, tmp_path):
     index = PROGRAMS[name]()
@@ -207,13 +208,12 @@ def test_explore_finds_operating_points():
 def test_what_needs_a_native_index_says_so():
     index = filled(ivfpq())
     for attempt in (
-        lambda: index.invlists,
+        lambda: index.invlists.get_codes,
         lambda: index.pq.centroids,
-        lambda: index.search_preassigned,
+        lambda: index.search_and_return_codes,
         lambda: setattr(index, "quantizer", None),
         lambda: setattr(index, "metric_type", faiss.METRIC_INNER_PRODUCT),
-        lambda: faiss.IndexShards(D).add_shard(index),
-        lambda: faiss.IndexReplicas().addIndex(index),
+        lambda: faiss.IndexShardsIVF(index.quantizer, 4).add_shard(index),
         lambda: faiss.index_cpu_to_all_gpus(index),
         lambda: faiss.merge_into(native.index_factory(D, "IVF4,PQ4"), index, True),
         lambda: faiss.IndexIDMap(ivfpq()).index.remove_ids([1]),
@@ -222,7 +222,7 @@ def test_what_needs_a_native_index_says_so():
             attempt()
     with pytest.raises(TypeError), pytest.warns(UserWarning, match="to_faiss"):
         native.IndexIDMap(index)
-    with pytest.warns(UserWarning, match="keep their ids"):
-        assert filled(faiss.IndexPQ(D, 2, 8)).remove_ids([0]) == 1
+    with pytest.warns(UserWarning, match="stay empty"):
+        faiss.IndexRefine(ivfpq(), faiss.IndexFlatL2(D))
     with pytest.raises(AttributeError, match="nprobes"):
         index.nprobes = 3
