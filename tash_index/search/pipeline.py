@@ -70,7 +70,7 @@ class Search:
 
     def _nearest(self, x: Array, k: int) -> tuple[Array, Array]:
         collection = self._collection
-        store, vectors, queries = collection.store, collection.vectors, collection.space.apply(x)
+        store, vectors, queries = collection.store, collection.vectors, collection.space.apply_to_queries(x)
         candidates = self._every_row
         if candidates is None:
             assert store is not None
