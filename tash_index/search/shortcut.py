@@ -29,7 +29,7 @@ class _Shortcut:
     def __init__(self, collection: Collection, settings: SearchParameters, k: int) -> None:
         self.settings, self.k, self.d, self.plan = settings, k, collection.layout.d, None
         store, vectors = collection.store, collection.vectors
-        if not isinstance(store, InvertedStore) or collection.space.matrix is not None:
+        if not isinstance(store, InvertedStore) or collection.space.is_learned:
             return
         if not 0 < k <= min(_MOST_K, collection.ntotal):
             return
