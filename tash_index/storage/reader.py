@@ -3,6 +3,7 @@
 import json
 import mmap as mmap_module
 import os
+import re
 import stat
 import sys
 import weakref
@@ -34,6 +35,7 @@ from .tree import Tree, graft
 
 Restored = TypeVar("Restored")
 Region = mmap_module.mmap
+Kinds = tuple[str, ...]
 
 _SECTIONS_PER_TASK = 8
 _LEAST_BYTES = len(MAGIC) + CONTENTS.size + TRAILER.size
@@ -42,6 +44,7 @@ _NORESERVE = 0x4000 if sys.platform == "linux" else 0  # Python names MAP_NORESE
 _DTYPES = {"bool", "float16", "float32", "float64"} | {
     f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
 }
+_FAISS_START = re.compile(rb"I[0-9A-Za-z]{3}...\0", re.DOTALL)  # a code such as IwPQ, and d as an int32
 _REJECTIONS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -65,15 +68,19 @@ def _verify(region: Region, descriptor: int | None = None) -> Region:
             raise ValueError("it shrank while it was being read")
         return part
 
+    if _FAISS_START.fullmatch(fetch(0, 8)):
+        raise ValueError(
+            "it looks like a FAISS file: use TASHIndex.from_faiss(faiss.read_index(path)), or `tash convert`"
+        )
     if fetch(0, len(MAGIC)) != MAGIC:
         raise ValueError("it is not an Arrow file, or its start is damaged")
     mark, version, expected, footer_length, magic = TRAILER.unpack(fetch(body, len(data)))
     if (mark, magic) != (MARK, MAGIC):
         raise ValueError("it is truncated or damaged, or tash_index did not write it")
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise ValueError(
-            f"it is damaged or has format version {version}; this release reads version {FORMAT_VERSION}, "
-            "and a newer format needs a newer tash_index"
+            f"it is damaged or has format version {version}; this release reads versions 1 to "
+            f"{FORMAT_VERSION}, and a newer format needs a newer tash_index"
         )
 
     def digests(span: slice) -> bytes:
@@ -121,12 +128,12 @@ def _view(region: Region, dtype: str, shape: list[int], offset: int) -> Array:
     return array.reshape(shape)
 
 
-def _contents(region: Region, kind: str) -> tuple[Tree, dict[str, _Place]]:
+def _contents(region: Region, kinds: Kinds) -> tuple[Tree, dict[str, _Place]]:
     """The tree without its arrays, and where each of those lies."""
     start, length = CONTENTS.unpack_from(region, len(region) - TRAILER.size - CONTENTS.size)
     contents, places, end = json.loads(region[start : start + length]), {}, 0
-    if contents["kind"] != kind:
-        raise ValueError(f"it holds a saved {contents['kind']}, not a saved {kind}")
+    if contents["kind"] not in kinds:
+        raise ValueError(f"it holds a saved {contents['kind']}, not a saved {kinds[0]}")
     for entry in contents["arrays"]:
         name, dtype, shape, offset = (entry[field] for field in ("name", *_Place._fields))
         if dtype not in _DTYPES or len(shape) > 8 or not all(type(n) is int and n >= 0 for n in shape):
@@ -139,17 +146,18 @@ def _contents(region: Region, kind: str) -> tuple[Tree, dict[str, _Place]]:
     return contents["tree"], places
 
 
-def _loaded_tree(region: Region, kind: str) -> Tree:
-    tree, places = _contents(region, kind)
+def _loaded_tree(region: Region, kinds: Kinds) -> Tree:
+    tree, places = _contents(region, kinds)
     for name, place in places.items():
         graft(tree, name, _view(region, *place))
     return tree
 
 
-def _mapped_tree(descriptor: int, kind: str, constant: str | None) -> Tree:
+def _mapped_tree(descriptor: int, kinds: Kinds, constant: str | None) -> Tree:
     """Writable pages count against limits on memory even if untouched, so the constant array has none."""
     shared = _verify(Region(descriptor, 0, access=ACCESS_READ))
-    tree, places = _contents(shared, kind)
+    tree, places = _contents(shared, kinds)
+    constant = next((name for name in places if constant and name.endswith(constant)), None)
     split = places[constant].offset if constant in places else len(shared)
     private = Region(descriptor, split, MAP_PRIVATE | _NORESERVE)  # a change copies single pages
     shared.madvise(MADV_DONTNEED, 0, split)
@@ -159,34 +167,36 @@ def _mapped_tree(descriptor: int, kind: str, constant: str | None) -> Tree:
     return tree
 
 
-def _tree_at(path: Any, kind: str, mmap: bool, constant: str | None) -> Tree:
+def _tree_at(path: Any, kinds: Kinds, mmap: bool, constant: str | None) -> Tree:
     with Path(path).open("rb") as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
-            return _loaded_tree(_read_stream(file), kind)
+            return _loaded_tree(_read_stream(file), kinds)
         if mmap and status.st_size >= _LEAST_BYTES:
-            return _mapped_tree(file.fileno(), kind, constant)
-        return _loaded_tree(_verify(_memory(status.st_size), file.fileno()), kind)
+            return _mapped_tree(file.fileno(), kinds, constant)
+        return _loaded_tree(_verify(_memory(status.st_size), file.fileno()), kinds)
 
 
 def read_tree(
     file: File,
-    kind: str,
+    kind: str | Kinds,
     restore: Callable[[Tree], Restored],
     mmap: bool = False,
     constant: str | None = None,
 ) -> Restored:
     """Verify the file and pass its tree to `restore`. Whatever `restore` rejects is a `BadFileError`.
 
-    With `mmap`, the array named `constant` is read-only, and those after it are copied.
+    The file must be of this `kind`, or of one of these. With `mmap`, the array whose name ends in `constant`
+    is read-only, and those after it are copied.
     """
+    kinds = (kind,) if isinstance(kind, str) else kind
     source: Any = file
     named = is_path(file, "read")
     if mmap and not named:
         raise ValueError("mmap=True needs a path, not a file object")
     try:
         return restore(
-            _tree_at(source, kind, mmap, constant) if named else _loaded_tree(_read_stream(source), kind)
+            _tree_at(source, kinds, mmap, constant) if named else _loaded_tree(_read_stream(source), kinds)
         )
     except _REJECTIONS as error:
         cause = f"it lacks the field {error}" if isinstance(error, KeyError) else error
