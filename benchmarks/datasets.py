@@ -76,6 +76,11 @@ def ground_truth(train: Array, test: Array, metric: str) -> Array:
     return np.ascontiguousarray(found[:, :NEIGHBORS])
 
 
+def short_name(stem: str) -> str:
+    """The name of the set whose file has this stem; the stem itself for any other file."""
+    return next((name for name, (known, _) in RECIPES.items() if known == stem), stem)
+
+
 def data_folder(given: str | Path | None = None) -> Path:
     """`given`, else $TASH_DATA, else a folder under ~/.cache."""
     return Path(given or os.environ.get("TASH_DATA") or "~/.cache/tash-index/data").expanduser()

@@ -1,9 +1,9 @@
-"""What is remembered between runs about one data set: shared pieces, built peers and screening results."""
+"""What is remembered between runs about one data set: built indexes, their shared pieces, and results."""
 
 import functools
 import json
 import os
-import shutil
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,7 @@ class Cache:
     def __init__(self, root: Path, data: Dataset) -> None:
         self.data = data
         self.folder = root / f"{data.metric}-{len(data.train)}x{data.d}-{_digest(data.train)}"
-        self._notes = self.folder / f"{_digest(data.test)}.json"
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self._notes = f"queries-{_digest(data.test)}"
 
     @functools.cached_property
     def holds_bytes(self) -> bool:
@@ -31,50 +30,44 @@ class Cache:
         return all(np.array_equal(x, x.clip(0, 255).round()) for x in (self.data.test, self.data.train))
 
     def file(self, name: str, write: Callable[[Path], object]) -> Path:
-        """A file or folder, written first if it is missing."""
+        """A file or folder, written first if it is missing. An interrupted write leaves no such file."""
         path = self.folder / name
         if not path.exists():
-            path.parent.mkdir(exist_ok=True)
-            _publish(path, write)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial = path.with_name(f"partial-{os.getpid()}-{path.name}")
+            write(partial)
+            partial.replace(path)
         return path
 
     def array(self, name: str, compute: Callable[[], Array]) -> Array:
         return np.load(self.file(f"{name}.npy", lambda path: np.save(path, compute())))
 
+    def index(self, name: str, build: Callable[[Path], dict[str, float]]) -> tuple[Path, dict[str, float]]:
+        """A saved index and the cost of its build. `build` saves it at a path, and returns the cost."""
+
+        def write(folder: Path) -> None:
+            folder.mkdir()
+            (folder / "cost.json").write_text(json.dumps(build(folder / "index")))
+
+        folder = self.file(f"indexes/{_slug(name)}", write)
+        return folder / "index", json.loads((folder / "cost.json").read_text())
+
     def note(self, name: str, compute: Callable[[], Any]) -> Any:
         """A JSON value that may depend on the queries too."""
-        if name not in _read(self._notes):
-            value = compute()
-            _publish(
-                self._notes, lambda path: path.write_text(json.dumps(_read(self._notes) | {name: value}))
-            )
-        return _read(self._notes)[name]
+        path = self.file(
+            f"{self._notes}/{_slug(name)}.json", lambda new: new.write_text(json.dumps(compute()))
+        )
+        return json.loads(path.read_text())
 
     def notes(self, prefix: str) -> list[Any]:
-        """The values whose names start with `prefix`, for all the queries ever used on these vectors."""
-        files = [_read(path) for path in self.folder.glob("*.json") if not _is_partial(path)]
-        return [value for notes in files for name, value in notes.items() if name.startswith(prefix)]
-
-    def keep_only(self, subfolder: str, names: set[str]) -> None:
-        for path in self.folder.glob(f"{subfolder}/*"):
-            if f"{subfolder}/{path.name}" not in names and not _is_partial(path):
-                (shutil.rmtree if path.is_dir() else os.remove)(path)
+        """The values whose names start with `prefix`."""
+        paths = sorted(self.folder.glob(f"{self._notes}/{_slug(prefix)}*.json"))
+        return [json.loads(path.read_text()) for path in paths]
 
 
 def _digest(x: Array) -> str:
     return xxhash.xxh3_64_hexdigest(np.ascontiguousarray(x).data)[:8]
 
 
-def _read(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
-def _is_partial(path: Path) -> bool:
-    return ".partial" in path.name
-
-
-def _publish(path: Path, write: Callable[[Path], object]) -> None:
-    """An interrupted run leaves nothing that a later one would mistake for finished."""
-    partial = path.with_name(f"{os.getpid()}.partial{path.suffix}")
-    write(partial)
-    partial.replace(path)
+def _slug(name: str) -> str:
+    return re.sub(r"\W+", "-", name)

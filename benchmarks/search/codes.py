@@ -9,6 +9,7 @@ import itertools
 import logging
 import math
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,9 +23,10 @@ from ..datasets import faiss_metric
 from ..timing import recall
 from .cache import Cache
 from .faiss_peers import filled_index
+from .family import partition
 from .other_peers import Rabitqlib
 from .rotation import balanced_axes, mixed, opq_matrix, padding
-from .searcher import Setting, partition
+from .searcher import Setting, Task
 
 TARGET = 0.95
 
@@ -45,7 +47,9 @@ class Coded(NamedTuple):
 
 class CodeContest:
     def __init__(self, cache: Cache, with_ours: bool = True) -> None:
-        self.cache, self.data, self.with_ours = cache, cache.data, with_ours
+        self.cache = cache
+        self.data = cache.data
+        self.with_ours = with_ours
         self.nlist = max(1, len(self.data.train) // _ROWS_PER_LIST)
         self.rabitqlib = Rabitqlib(cache)
         self._ours: dict[int, Coded] = {}  # by bytes of code
@@ -154,12 +158,14 @@ class CodeContest:
     def _rabitqlib(self, bits: int) -> Coded:
         config = {"bits": bits, "nlist": self.nlist, "routing": "flat", "high_accuracy": True}
         with tempfile.TemporaryDirectory() as folder:
-            self.rabitqlib.build(config, path := Path(folder, "index"))
-            found = self.rabitqlib.load(config, path).batch(self.data.test, _K, Setting(self.nlist, 1))
+            path = Path(folder, "index")
+            self.rabitqlib.build(config)(path)
+            task = Task(self.data.test, _K, False, time.thread_time)
+            found = self.rabitqlib.load(config, path).search(task, Setting(self.nlist, 1)).ids
             # Its file is its memory, with centroids padded to a multiple of 64 dimensions.
             centroid_bytes = self.nlist * 4 * 64 * math.ceil(self.data.d / 64)
             size = (path.stat().st_size - centroid_bytes) / len(self.data.train)
-        return Coded(size, recall(self.data, found), size)
+        return Coded(size, recall(self.data, np.asarray(found)), size)
 
 
 def _crossing(points: list[Coded]) -> float | None:

@@ -2,6 +2,7 @@
 
 import functools
 from abc import abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,40 @@ from tash_index.base.arrays import Array, sample_rows
 
 from ..datasets import faiss_metric
 from .cache import Cache
+from .family import Config, Family, Save, partition
 from .rotation import linear_map, mixed, opq_matrix, padding, principal_axes
-from .searcher import Config, FaissStyle, Family, Searcher, partition
+from .searcher import PeerSearcher, Searcher, Setting
 
-_CODEBOOK_ROWS = 10_000
+_CODEBOOK_ROWS = 10_000  # 39 for each of 256 codewords, the least that FAISS advises
+
+
+class FaissSearcher(PeerSearcher):
+    index: Any
+
+    @abstractmethod
+    def apply(self, setting: Setting) -> None: ...
+
+    def batch(self, queries: Array, k: int, setting: Setting) -> Array:
+        self.apply(setting)
+        return self.index.search(queries, k)[1]
+
+    def singly(self, queries: Array, k: int, setting: Setting) -> Sequence[Array]:
+        self.apply(setting)
+        search = self.index.search
+        return [search(query, k)[1] for query in queries[:, None]]
+
+
+class _ListSearcher(FaissSearcher):
+    """`index` reranks what `lists` finds."""
+
+    def __init__(self, index: Any, lists: Any) -> None:
+        self.index = index
+        self.lists = lists
+        self.most_effort = lists.nlist
+
+    def apply(self, setting: Setting) -> None:
+        self.lists.nprobe = setting.effort
+        self.index.k_factor = setting.k_factor
 
 
 class FaissFamily(Family):
@@ -41,8 +72,7 @@ class FaissFamily(Family):
             "cosine": {"metric": ["ip", "l2"]},  # they rank unit vectors alike, but not their codes
             "ip": {"kmeans": ["plain", "spherical"]},
         }[self.data.metric]
-        compact = ["SQ8", "SQ8_direct"] if self.cache.holds_bytes else ["SQ8"]
-        return {**choices, "nlist": self.nlists, "refine": ["SQfp16", "Flat", *compact]}
+        return {**choices, "nlist": self.nlists, "refine": store_kinds(self.cache)}
 
     def config(self, **choices: Any) -> Config:
         first = {axis: values[0] for axis, values in self.common_axes().items()}
@@ -60,33 +90,35 @@ class FaissFamily(Family):
 
     def label(self, config: Config) -> str:
         factory, *options = self.build_label(config).split()
-        refine = {None: "", "Flat": ",RFlat"}.get(config["refine"], f",Refine({config['refine']})")
+        refine = ",RFlat" if config["refine"] == "Flat" else f",Refine({config['refine']})"
         implem = [f"implem={config['implem']}"] if config.get("implem") else []
         return " ".join([factory + refine, *options, *implem])
 
-    def build(self, config: Config, path: Path) -> None:
-        x, metric = self.data.train, faiss_metric(config.get("metric", self.data.metric))
+    def build(self, config: Config) -> Save:
+        x = self.data.train
+        metric = faiss_metric(config.get("metric", self.data.metric))
         spherical = self.data.metric != "l2" and config.get("kmeans") != "plain"
         centroids, lists = partition(self.cache, config["nlist"], spherical)
         transform = self.transform(config)
         if transform:
-            x, centroids = transform.apply(x), transform.apply(centroids)
+            x = transform.apply(x)
+            centroids = transform.apply(centroids)
             if transform.d_out < transform.d_in:
                 if spherical:
                     lengths = np.linalg.norm(centroids, axis=1, keepdims=True)
                     centroids *= lengths.mean() / lengths
                 lists = faiss.knn(x, centroids, 1, faiss_metric("ip" if spherical else "l2"))[1].ravel()
         index = filled_index(self.code(config), x, centroids, lists, metric)
-        faiss.write_index(faiss.IndexPreTransform(transform, index) if transform else index, str(path))
+        whole = faiss.IndexPreTransform(transform, index) if transform else index
+        return lambda path: faiss.write_index(whole, str(path))
 
     def load(self, config: Config, path: Path) -> Searcher:
         index = faiss.read_index(str(path))
         lists = faiss.downcast_index(faiss.extract_index_ivf(index))
         if config.get("implem"):
             lists.implem = config["implem"]
-        if config["refine"]:
-            index = faiss.IndexRefine(index, _rerank_store(self.cache, config["refine"], index.metric_type))
-        return FaissStyle(index, lists)
+        store = vector_store(self.cache, config["refine"], index.metric_type)
+        return _ListSearcher(faiss.IndexRefine(index, store), lists)
 
     def mixed_axes(self, count: int) -> Array:
         return mixed(self.cache.array("principal-axes", lambda: principal_axes(self.data.train))[:count])
@@ -99,6 +131,7 @@ class FaissFamily(Family):
 class PQFastScan(FaissFamily):
     """4-bit product codes of `width` dimensions each, of vectors or residuals, with or without OPQ."""
 
+    key = "pqfs"
     name = "FAISS PQ FastScan"
 
     def axes(self) -> dict[str, list[Any]]:
@@ -106,13 +139,13 @@ class PQFastScan(FaissFamily):
         codes: dict[str, list[Any]] = {"dims": dims, "width": [1, 2, 4, 8], "residual": [False, True]}
         return codes | self.common_axes() | {"implem": [0, 11]}
 
-    def starts(self) -> list[Config]:
+    def start(self) -> Config:
+        """OPQ, halving the dimension of long vectors: what most often won when all the axes were explored."""
+        dims = self.reduced(2 if self.data.d >= 256 else 1)
         # Residuals cost a table for each list under L2, but nothing under inner product.
-        codes = [(None, 2), (None, 4), *((dims, 2) for dims in self.reduced(2, 4))]
-        return [
-            self.config(dims=dims, width=width, residual=self.data.metric != "l2", implem=0)
-            for dims, width in codes
-        ]
+        return self.config(
+            dims=dims[0] if dims else None, width=2, residual=self.data.metric != "l2", implem=0
+        )
 
     def subspaces(self, config: Config) -> int:
         return int(-(-(config["dims"] or self.data.d) // config["width"]))
@@ -137,27 +170,28 @@ class PQFastScan(FaissFamily):
 class PQ(PQFastScan):
     """Classic IVFPQ: 8-bit codes of residuals."""
 
+    key = "ivfpq"
     name = "FAISS IVFPQ"
 
     def axes(self) -> dict[str, list[Any]]:
         return {"width": [4, 8, 16]} | self.common_axes()
 
-    def starts(self) -> list[Config]:
-        return [self.config(dims=None, width=8)]
+    def start(self) -> Config:
+        return self.config(dims=None, width=8)
 
     def code(self, config: Config) -> str:
         return f"PQ{self.subspaces(config)}np"
 
 
 class RaBitQFastScan(FaissFamily):
+    key = "rabitqfs"
     name = "FAISS RaBitQ FastScan"
 
     def axes(self) -> dict[str, list[Any]]:
         return {"dims": [self.data.d, *self.reduced(2, 4, 8)], "bits": [1, 2, 4]} | self.common_axes()
 
-    def starts(self) -> list[Config]:
-        halved = [self.config(dims=dims, bits=2) for dims in self.reduced(2)]
-        return [self.config(dims=self.data.d, bits=1), *halved]
+    def start(self) -> Config:
+        return self.config(dims=self.data.d, bits=1)
 
     def code(self, config: Config) -> str:
         return f"RaBitQfs{config['bits'] if config['bits'] > 1 else ''}"
@@ -170,18 +204,17 @@ class RaBitQFastScan(FaissFamily):
 
 
 class SQFastScan(FaissFamily):
-    """SQ8fs reranks by itself."""
-
+    key = "sqfs"
     name = "FAISS SQ FastScan"
 
     def axes(self) -> dict[str, list[Any]]:
         return self.common_axes()
 
-    def starts(self) -> list[Config]:
-        return [self.config(bits=4), self.config(bits=8, refine=None)]
+    def start(self) -> Config:
+        return self.config()
 
     def code(self, config: Config) -> str:
-        return f"SQ{config['bits']}fs"
+        return "SQ4fs"
 
 
 def filled_index(code: str, x: Array, centroids: Array, lists: Array, metric: int) -> Any:
@@ -193,7 +226,8 @@ def filled_index(code: str, x: Array, centroids: Array, lists: Array, metric: in
     index.quantizer.add(centroids)
     if code.startswith("PQ"):
         index.do_polysemous_training = False
-        index.pq.cp.min_points_per_centroid, index.pq.cp.niter = 1, 12
+        index.pq.cp.min_points_per_centroid = 1
+        index.pq.cp.niter = 12
     if code.startswith("RaBitQ"):
         index.qb = 8  # bits of the query: FastScan's default, and the most exact
     elif fast:
@@ -207,8 +241,13 @@ def filled_index(code: str, x: Array, centroids: Array, lists: Array, metric: in
     return converted
 
 
-@functools.lru_cache(4)
-def _rerank_store(cache: Cache, kind: str, metric: int) -> Any:
+def store_kinds(cache: Cache) -> list[str]:
+    """FAISS's ways of keeping the vectors. SQ8_direct is exact, but only for vectors of bytes."""
+    return ["SQfp16", "Flat", "SQ8", "SQ8_direct"] if cache.holds_bytes else ["SQfp16", "Flat", "SQ8"]
+
+
+@functools.lru_cache(3)
+def vector_store(cache: Cache, kind: str, metric: int) -> Any:
     if kind == "Flat":
         store = faiss.IndexFlat(cache.data.d, metric)
     else:

@@ -1,4 +1,4 @@
-"""The peers outside FAISS: LoRANN, rabitqlib and ScaNN. Each is imported only if it is used."""
+"""The inverted lists outside FAISS: LoRANN, rabitqlib and ScaNN. Each is imported only if it is used."""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +10,13 @@ import numpy as np
 
 from tash_index.base.arrays import Array
 
-from .searcher import Config, Family, Searcher, Setting, partition
+from .family import Config, Family, Save, partition
+from .searcher import PeerSearcher, Searcher, Setting
 
 
 class Lorann(Family):
+    key = package = "lorann"
     name = "LoRANN"
-    package = "lorann"
     least_d = 64
 
     def axes(self) -> dict[str, list[Any]]:
@@ -24,12 +25,12 @@ class Lorann(Family):
         ranks = [rank for rank in (16, 32, 64) if rank < self.data.d]
         return {"rank": ranks, "dims": [*dims, None], "nlist": self.nlists[::-1], "store": stores}
 
-    def starts(self) -> list[Config]:
+    def start(self) -> Config:
         dims = None if self.data.d <= 200 else 192  # as its manual advises, roughly
         store = "uint8" if self.cache.holds_bytes else "bfloat16"
-        return [{"dims": dims, "rank": 32, "nlist": self.nlist, "store": store, "bits": 4}]
+        return {"dims": dims, "rank": 32, "nlist": self.nlist, "store": store, "bits": 4}
 
-    def build(self, config: Config, path: Path) -> None:
+    def build(self, config: Config) -> Save:
         import lorann
 
         index = lorann.LorannIndex(
@@ -42,7 +43,7 @@ class Lorann(Family):
             distance=lorann.L2 if self.data.metric == "l2" else lorann.IP,
         )
         index.build(n_threads=faiss.omp_get_max_threads())
-        index.save(str(path))
+        return lambda path: index.save(str(path))
 
     def load(self, config: Config, path: Path) -> Searcher:
         import lorann
@@ -50,23 +51,27 @@ class Lorann(Family):
         return _LorannSearcher(lorann.LorannIndex.load(str(path)), config["store"])
 
 
-class _LorannSearcher(Searcher):
+class _LorannSearcher(PeerSearcher):
     def __init__(self, index: Any, store: str) -> None:
-        self.index, self.store, self.nlist = index, store, index.n_clusters
+        self.index = index
+        self.store = store
+        self.most_effort = index.n_clusters
 
     def batch(self, queries: Array, k: int, setting: Setting) -> Array:
-        options = (k, setting.nprobe, _shortlist(k, setting), False, faiss.omp_get_max_threads())
+        options = (k, setting.effort, _shortlist(k, setting), False, faiss.omp_get_max_threads())
         return self.index.search(_stored_as(queries, self.store), *options)
 
     def singly(self, queries: Array, k: int, setting: Setting) -> Sequence[Array]:
-        search, options = self.index.search, (k, setting.nprobe, _shortlist(k, setting), False, 1)
+        search = self.index.search
+        options = (k, setting.effort, _shortlist(k, setting), False, 1)
         return [search(query, *options) for query in _stored_as(queries, self.store)]
 
 
 class Rabitqlib(Family):
     """32 bits stands for 1-bit codes and a float32 rerank store."""
 
-    name = package = "rabitqlib"
+    key = package = "rabitqlib"
+    name = "rabitqlib IVF"
     least_d = 64
 
     def axes(self) -> dict[str, list[Any]]:
@@ -77,14 +82,13 @@ class Rabitqlib(Family):
             "high_accuracy": [False, True],
         }
 
-    def starts(self) -> list[Config]:
-        common = {"nlist": self.nlist, "routing": "flat_rabitq", "high_accuracy": False}
-        return [{"bits": bits} | common for bits in (7, 32)]
+    def start(self) -> Config:
+        return {"bits": 7, "nlist": self.nlist, "routing": "flat_rabitq", "high_accuracy": False}
 
     def build_label(self, config: Config) -> str:
         return self.label({axis: config[axis] for axis in ("bits", "nlist", "routing")})
 
-    def build(self, config: Config, path: Path) -> None:
+    def build(self, config: Config) -> Save:
         import rabitqlib
 
         metric: Literal["l2", "ip"] = "l2" if self.data.metric == "l2" else "ip"
@@ -106,7 +110,7 @@ class Rabitqlib(Family):
             num_threads=faiss.omp_get_max_threads(),
             fast_quantization=fast,
         )
-        index.save(path)
+        return index.save
 
     def load(self, config: Config, path: Path) -> Searcher:
         import rabitqlib
@@ -114,39 +118,44 @@ class Rabitqlib(Family):
         return _RabitqSearcher(rabitqlib.IvfIndex.load(path), config["high_accuracy"])
 
 
-class _RabitqSearcher(Searcher):
+class _RabitqSearcher(PeerSearcher):
     has_k_factor = False  # it reranks by an error bound
 
     def __init__(self, index: Any, high_accuracy: bool) -> None:
-        self.index, self.accurate, self.nlist = index, high_accuracy, index.num_clusters
+        self.index = index
+        self.accurate = high_accuracy
+        self.most_effort = index.num_clusters
 
     def batch(self, queries: Array, k: int, setting: Setting) -> Array:
-        count = faiss.omp_get_max_threads()
-        return self.index.search(queries, k, setting.nprobe, high_accuracy=self.accurate, num_threads=count)[
-            0
-        ]
+        options = {"high_accuracy": self.accurate, "num_threads": faiss.omp_get_max_threads()}
+        return self.index.search(queries, k, setting.effort, **options)[0]
 
     def singly(self, queries: Array, k: int, setting: Setting) -> Sequence[Array]:
-        search, nprobe, accurate = self.index.search, setting.nprobe, self.accurate
+        search = self.index.search
+        nprobe = setting.effort
+        accurate = self.accurate
         return [search(query, k, nprobe, high_accuracy=accurate)[0] for query in queries[:, None]]
 
 
 class Scann(Family):
+    key = package = "scann"
     name = "ScaNN"
-    package = "scann"
 
     def axes(self) -> dict[str, list[Any]]:
         soar = [False] if self.data.metric == "l2" else [False, True]
         return {"soar": soar, "width": [2, 3, 4], "nlist": self.nlists, "store": ["int8", "float32"]}
 
-    def starts(self) -> list[Config]:
+    def start(self) -> Config:
         store = "int8" if self.data.metric == "cosine" else "float32"  # int8 caps recall where norms vary
-        return [{"soar": False, "width": 2 if self.data.d < 512 else 4, "nlist": self.nlist, "store": store}]
+        width = 2 if self.data.d < 512 else 4
+        return {"soar": self.data.metric == "cosine", "width": width, "nlist": self.nlist, "store": store}
 
-    def build(self, config: Config, path: Path) -> None:
+    def build(self, config: Config) -> Save:
         from scann import scann_ops_pybind
 
-        x, metric, nlist = self.data.train, self.data.metric, config["nlist"]
+        x = self.data.train
+        metric = self.data.metric
+        nlist = config["nlist"]
         builder = scann_ops_pybind.builder(x, 10, "squared_l2" if metric == "l2" else "dot_product")
         builder.tree(
             nlist,
@@ -163,8 +172,13 @@ class Scann(Family):
         builder.score_ah(config["width"], threshold, training_sample_size=10_000)
         builder.reorder(100, quantize=config["store"] == "int8")
         builder.set_n_training_threads(faiss.omp_get_max_threads())
-        path.mkdir()
-        builder.build().serialize(str(path), relative_path=True)
+        index = builder.build()
+
+        def save(path: Path) -> None:
+            path.mkdir()
+            index.serialize(str(path), relative_path=True)
+
+        return save
 
     def load(self, config: Config, path: Path) -> Searcher:
         from scann import scann_ops_pybind
@@ -172,12 +186,15 @@ class Scann(Family):
         return _ScannSearcher(scann_ops_pybind.load_searcher(str(path)), config["nlist"])
 
 
-class _ScannSearcher(Searcher):
+class _ScannSearcher(PeerSearcher):
     def __init__(self, index: Any, nlist: int) -> None:
-        self.index, self.nlist, self.threads = index, nlist, 1
+        self.index = index
+        self.most_effort = nlist
+        self.threads = 1
 
     def batch(self, queries: Array, k: int, setting: Setting) -> Array:
-        options, threads = (k, _shortlist(k, setting), setting.nprobe), faiss.omp_get_max_threads()
+        options = (k, _shortlist(k, setting), setting.effort)
+        threads = faiss.omp_get_max_threads()
         if threads == 1:
             return self.index.search_batched(queries, *options)[0]
         if threads != self.threads:
@@ -186,7 +203,8 @@ class _ScannSearcher(Searcher):
         return self.index.search_batched_parallel(queries, *options)[0]
 
     def singly(self, queries: Array, k: int, setting: Setting) -> Sequence[Array]:
-        search, options = self.index.search, (k, _shortlist(k, setting), setting.nprobe)
+        search = self.index.search
+        options = (k, _shortlist(k, setting), setting.effort)
         return [search(query, *options)[0] for query in queries]
 
 

@@ -1,25 +1,24 @@
-"""Queries per second: ours, swept afresh, timed in turns with the peers' finalists."""
+"""The race: TASHIndex and the peers' finalists take turns at the same queries, timed by the clock."""
 
-import functools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
+from ..timing import threads
+from .checkouts import Checkout
+from .screen import MAIN_GOAL, Screening, Trial
+from .searcher import Searcher, Setting, Task, in_turns
+from .sweep import Goal, recall_of
 
-import tash_index
-
-from ..datasets import Dataset
-from ..timing import best_times, recall, threads
-from .screen import MAIN_GOAL, Goal, Screening, Trial
-from .searcher import FaissStyle, Searcher, Setting
-from .sweep import Sweep
-
+# The sides of a race.
 OURS = "TASHIndex"
+BASELINE = "Baseline"
+GRAPH = "Best graph"
+LISTS = "Best inverted lists"
 
-_CURVE_SCALES = (0.25, 0.5, 1, 2)  # of the nprobe that reaches the main goal
-_OUR_SETTINGS = 2  # as many as each peer configuration enters
+_QUALIFYING = 1.3  # an entry that is this much slower than its side's best in the first round runs no more
+_TOP_UPS = 4
 
 
 class Measure(NamedTuple):
@@ -30,123 +29,110 @@ class Measure(NamedTuple):
 
 
 MEASURES = {
-    "batch90": Measure("Recall 0.90", Goal(10, 0.9)),
-    "batch95": Measure("Recall 0.95", MAIN_GOAL),
     "single90": Measure("Singly, 0.90", Goal(10, 0.9), singly=True),
     "single95": Measure("Singly, 0.95", MAIN_GOAL, singly=True),
-    "batch99": Measure("Recall 0.99", Goal(10, 0.99)),
-    "k100": Measure("k = 100, 0.95", Goal(100, 0.95)),
-    "threads2": Measure("Two threads, 0.95", MAIN_GOAL, threads=2),
+    "single99": Measure("Singly, 0.99", Goal(10, 0.99), singly=True),
+    "k100": Measure("Singly, k = 100, 0.95", Goal(100, 0.95), singly=True),
+    "batch90": Measure("Batch, 0.90", Goal(10, 0.9)),
+    "batch95": Measure("Batch, 0.95", MAIN_GOAL),
+    "batch99": Measure("Batch, 0.99", Goal(10, 0.99)),
+    "threads2": Measure("Batch on two threads, 0.95", MAIN_GOAL, threads=2),
 }
 
 
 class Entry(NamedTuple):
-    family: str
+    side: str
     label: str
     searcher: Searcher
     setting: Setting
+    recall: float = 0
+
+    @property
+    def group(self) -> tuple[str, str]:
+        """The side, but TASHIndex searched by counts is kept apart from TASHIndex searched by a target."""
+        return self.side, self.searcher.effort_name
 
 
 class Race:
-    """One data set's speed measures. Results are JSON rows, one per family."""
+    """One data set's speed measures. `checkouts` maps OURS and BASELINE, if they race, to their indexes."""
 
-    def __init__(self, screening: Screening, rounds: int, with_ours: bool = True) -> None:
-        self.screening, self.data, self.rounds = screening, screening.cache.data, rounds
-        self._opened: dict[tuple[str, str], Searcher] = {}
-        self._sweeps: dict[int, Sweep] = {}
-        self._our_settings: dict[Goal, list[Setting]] = {}
-        self._ours = _build_ours(self.data) if with_ours else None
+    def __init__(self, screening: Screening, checkouts: dict[str, Checkout], rounds: int) -> None:
+        self.screening = screening
+        self.data = screening.cache.data
+        self.checkouts = checkouts
+        self.rounds = rounds
+        self._opened: dict[str, Searcher] = {}
 
     def run(self, measure: Measure) -> list[dict[str, Any]]:
-        """Each family's fastest entry. A family that falls short of the recall has no row."""
-        goal = measure.goal
-        entries = [*self._our_entries(goal), *map(self._entry, self._contenders(measure))]
+        """A JSON row for each entry that reaches the recall, fastest first."""
+        task = Task(self.data.test, measure.goal.k, measure.singly, time.perf_counter)
+        entries = list(self._entries(measure))
         with threads(measure.threads):
-            rows = self._time([self._topped_up(entry, measure) for entry in entries], measure, self.rounds)
-        reached = sorted((row for row in rows if row["recall"] >= goal.recall), key=lambda row: row["qps"])
-        return list({row["family"]: row for row in reached}.values())[::-1]
-
-    def curves(self) -> list[dict[str, Any]]:
-        """Points around the main goal, for ours and for each family's best configuration."""
-        bests = [trial for family in self.screening.families for trial in self.screening.best(family)[:1]]
-        entries = []
-        for entry in [*self._our_entries(MAIN_GOAL)[:1], *map(self._entry, bests)]:
-            nprobe, k_factor = entry.setting
-            for scale in _CURVE_SCALES:
-                probes = min(math.ceil(nprobe * scale), entry.searcher.nlist)
-                entries.append(entry._replace(setting=Setting(probes, max(1, k_factor * math.sqrt(scale)))))
-        with threads(1):
-            return self._time(entries, MEASURES["batch95"], 1)
-
-    def _contenders(self, measure: Measure) -> Iterator[Trial]:
-        """The finalists, less those that only shine in the other way of calling."""
-        finalists = self.screening.finalists[measure.goal]
-        seconds = [trial.single if measure.singly else trial.batch for trial in finalists]
-        return (trial for trial, own in zip(finalists, seconds, strict=True) if own < 1.5 * min(seconds))
-
-    def _entry(self, trial: Trial) -> Entry:
-        key = trial.family.name, trial.family.label(trial.config)
-        if key not in self._opened:
-            self._opened[key] = trial.family.open(trial.config)
-        return Entry(*key, self._opened[key], trial.setting)
-
-    def _our_entries(self, goal: Goal) -> list[Entry]:
-        if self._ours is None:
-            return []
-        if goal not in self._our_settings:
-            sweep = self._sweeps.setdefault(goal.k, Sweep(self._ours, self.data, goal.k))
-            with threads(1):
-                points = sweep.fastest(goal.recall, Setting(max(1, self._ours.nlist // 64), 2))
-            self._our_settings[goal] = [point.setting for point in points[:_OUR_SETTINGS]]
-        label = f"nbits={self._ours.index.nbits} nlist={self._ours.nlist}"
-        return [Entry(OURS, label, self._ours, setting) for setting in self._our_settings[goal]]
-
-    def _topped_up(self, entry: Entry, measure: Measure) -> Entry:
-        """Settings come from one-thread batches, and other calls may round differently and just miss."""
-        for _ in range(4 if measure.singly or measure.threads > 1 else 0):
-            if self._recall(entry, measure) >= measure.goal.recall:
-                break
-            nprobe = min(math.ceil(entry.setting.nprobe * 1.02), entry.searcher.nlist)
-            entry = entry._replace(setting=entry.setting._replace(nprobe=nprobe))
-        return entry
-
-    def _call(self, entry: Entry, measure: Measure) -> Callable[[], Any]:
-        search = entry.searcher.singly if measure.singly else entry.searcher.batch
-        return functools.partial(search, self.data.test, measure.goal.k, entry.setting)
-
-    def _recall(self, entry: Entry, measure: Measure) -> float:
-        # A short answer is filled with repeats, which count as misses.
-        found = [np.resize(ids, measure.goal.k) for ids in self._call(entry, measure)()]
-        return recall(self.data, np.array(found))
-
-    def _time(self, entries: list[Entry], measure: Measure, rounds: int) -> list[dict[str, Any]]:
-        recalls = {entry: self._recall(entry, measure) for entry in entries}  # warms them up too
-        calls: dict[Any, Callable[[], object]] = {}
-        for entry in recalls:
-            if (
-                measure.threads > 1
-            ):  # the last library's idle threads spin for a while, and would steal a core
-                calls[entry, "pause"] = functools.partial(time.sleep, 0.03)
-            calls[entry] = self._call(entry, measure)
-        seconds = best_times(calls, rounds)
+            checked = [self._topped_up(entry, task, measure.goal.recall) for entry in entries]
+            seconds = self._time([entry for entry in checked if entry.recall >= measure.goal.recall], task)
         return [
             {
-                "family": entry.family,
-                "settings": _describe(entry),
-                "recall": recalls[entry],
-                "qps": len(self.data.test) / seconds[entry],
+                "side": entry.side,
+                "index": entry.label,
+                "way": entry.searcher.effort_name,
+                "settings": entry.searcher.describe(entry.setting),
+                "recall": entry.recall,
+                "qps": 1 / seconds[entry],
             }
-            for entry in recalls
+            for entry in sorted(seconds, key=seconds.__getitem__)
         ]
 
+    def _entries(self, measure: Measure) -> Iterator[Entry]:
+        for side, checkout in self.checkouts.items():
+            for searcher, setting in checkout.best_settings(measure.goal):
+                yield Entry(side, checkout.label, searcher, setting)
+        yield from map(self._peer_entry, self.screening.finalists(measure.goal, measure.singly))
 
-def _build_ours(data: Dataset) -> FaissStyle:
-    index = tash_index.TASHIndex(data.d, nlist="auto", rerank="sq8", metric=data.metric)
-    index.train(data.train)
-    index.add(data.train)
-    return FaissStyle(index, index)
+    def _peer_entry(self, trial: Trial) -> Entry:
+        label = f"{trial.family.name} {trial.family.label(trial.config)}"
+        if label not in self._opened:
+            self._opened[label] = trial.family.open(trial.config)
+        return Entry(GRAPH if trial.family.is_graph else LISTS, label, self._opened[label], trial.setting)
+
+    def _topped_up(self, entry: Entry, task: Task, target: float) -> Entry:
+        """The entry with its recall, and a little more effort if it just misses. This warms it up, too.
+
+        Settings come from one-thread batches, and other calls may round differently.
+        """
+        setting = entry.setting
+        for attempt in range(_TOP_UPS + 1):
+            recall = recall_of(entry.searcher.search(task, setting), self.data, task.k)
+            if recall >= target or attempt == _TOP_UPS:
+                break
+            effort = math.ceil(setting.effort * (1 + 0.02 * 2**attempt))
+            setting = setting._replace(effort=min(effort, entry.searcher.most_effort))
+        return entry._replace(setting=setting, recall=recall)
+
+    def _time(self, entries: list[Entry], task: Task) -> dict[Entry, float]:
+        """Each entry's least seconds per query."""
+
+        def timed(some: list[Entry], rounds: int) -> dict[Entry, float]:
+            seconds = in_turns([(entry.searcher, entry.setting) for entry in some], task, rounds)
+            return dict(zip(some, seconds, strict=True))
+
+        first = timed(entries, 1)
+        qualified = [
+            entry
+            for entry in entries
+            if first[entry]
+            < _QUALIFYING * min(first[rival] for rival in entries if rival.group == entry.group)
+        ]
+        later = timed(qualified, self.rounds - 1)
+        return {entry: min(first[entry], later.get(entry, math.inf)) for entry in entries}
 
 
-def _describe(entry: Entry) -> str:
-    k_factor = f" k_factor={entry.setting.k_factor:.3g}" if entry.searcher.has_k_factor else ""
-    return f"{entry.label} nprobe={entry.setting.nprobe}{k_factor}"
+def costs(screening: Screening, ours: Checkout) -> dict[str, Any]:
+    """Bytes in memory and build time: ours, and those of each graph that was screened."""
+    graphs = []
+    for family in (family for family in screening.families if family.is_graph):
+        for config in {family.build_label(config): config for config in screening.tried(family)}.values():
+            path, cost = family.saved(config)
+            graphs.append(
+                {"family": family.name, "config": config, "file_bytes": path.stat().st_size, **cost}
+            )
+    return {"ours": {"index": ours.label, "bytes": ours.call("nbytes"), **ours.cost}, "graphs": graphs}

@@ -1,19 +1,24 @@
 import itertools
 import json
 import math
+import shutil
+import time
 
 import faiss
 import numpy as np
 import pytest
 
-from benchmarks import datasets, timing
-from benchmarks.search import command, report, screen
+from benchmarks import datasets, peers, timing
+from benchmarks.search import checkouts, command, report, screen
 from benchmarks.search.cache import Cache
 from benchmarks.search.codes import Coded, _crossing
 from benchmarks.search.faiss_peers import PQFastScan, filled_index
+from benchmarks.search.family import partition
+from benchmarks.search.graph_peers import FaissHNSW
 from benchmarks.search.other_peers import Lorann
-from benchmarks.search.searcher import Searcher, Setting, partition
-from benchmarks.search.sweep import Sweep
+from benchmarks.search.searcher import PeerSearcher, Setting, Task
+from benchmarks.search.speed import BASELINE, GRAPH, LISTS, OURS
+from benchmarks.search.sweep import Sweep, recall_of
 
 
 def write_set(folder, d, distance="euclidean"):
@@ -36,10 +41,10 @@ def cache(tmp_path_factory):
     return Cache(folder, datasets.load(write_set(folder, 67, "angular")))
 
 
-class Formula(Searcher):
+class Formula(PeerSearcher):
     """An index whose recall and cost are known functions of the setting."""
 
-    nlist = 256
+    most_effort = 256
 
     def __init__(self, data, ceiling=1.0):
         self.data, self.ceiling, self.now, self.calls = data, ceiling, 0.0, 0
@@ -80,10 +85,11 @@ def test_every_peer_finds_the_neighbours_in_a_batch_and_singly(cache, kind):
     family = kind(cache)
     if family.obstacle():
         pytest.skip(family.obstacle())
-    searcher = family.open(family.starts()[-1])
-    for search in (searcher.batch, searcher.singly):
-        found = np.reshape(search(cache.data.test, 10, Setting(searcher.nlist, 10)), (-1, 10))
-        assert timing.recall(cache.data, found) > 0.9
+    searcher = family.open(family.start())
+    for singly in (False, True):
+        task = Task(cache.data.test, 10, singly, time.thread_time)
+        answer = searcher.search(task, Setting(min(200, searcher.most_effort), 10))
+        assert recall_of(answer, cache.data, 10) > 0.9
 
 
 @pytest.mark.parametrize("code", ["PQ16x4fs", "PQ16x4fsr", "SQ4fs", "RaBitQfs", "RaBitQfs2"])
@@ -101,34 +107,77 @@ def test_an_index_from_shared_lists_is_the_one_that_faiss_builds(cache, code):
 
 
 def test_the_command_screens_once_and_adds_to_its_report(tmp_path, monkeypatch):
-    monkeypatch.setattr(screen, "FAMILIES", (PQFastScan, Lorann))
-    monkeypatch.setattr(Lorann, "package", "absent-peer")
+    monkeypatch.setattr(screen, "FAMILIES", (PQFastScan, FaissHNSW))
     common = [str(write_set(tmp_path, 9)), "--data", str(tmp_path), "--out", str(tmp_path), "--rounds", "1"]
     command.main([*common, "--measures", "single95", "codes", "build"])
-    monkeypatch.setattr(PQFastScan, "build", lambda *_: pytest.fail("the cache was not used"))
-    command.main([*common, "--measures", "batch90", "curves"])
+    for built in (PQFastScan, FaissHNSW, checkouts.runner.Runner):
+        monkeypatch.setattr(built, "build", lambda *_: pytest.fail("the cache was not used"))
+    command.main([*common, "--measures", "batch90", "costs"])
 
     results = json.loads((tmp_path / "search.json").read_text())["toy-9-euclidean"]
-    rows = {row["family"]: row for row in results["single95"]}
-    ours, peer = rows["TASHIndex"], rows[PQFastScan.name]
+    ours, graph, lists = (report.fastest(results["single95"], side) for side in (OURS, GRAPH, LISTS))
     text = (tmp_path / "search.md").read_text("utf-8")
-    assert min(ours["recall"], peer["recall"]) >= 0.95
-    assert f"| {ours['qps'] / peer['qps']:.2f} |" in text
-    assert "LoRANN: skipped (absent-peer is not installed)" in text
+    assert min(ours["recall"], graph["recall"], lists["recall"]) >= 0.95
+    assert f"| {ours['qps'] / max(graph['qps'], lists['qps']):.2f} |" in text
+    (hnsw,) = results["costs"]["graphs"]
+    assert f"| {results['costs']['ours']['cpu_seconds'] / hnsw['cpu_seconds']:.3f} |" in text
     sizes = [row for row in results["codes"]["sizes"] if row["ours"]]
     assert sizes
     assert all(max(row["ours"]["bytes"], row["ours"]["file_bytes"]) <= row["peer"]["bytes"] for row in sizes)
     assert (tmp_path / "search.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_set_on_which_we_miss_the_recall_leaves_no_mean():
-    def found(**speeds):
-        about = {"hardware": "", "rows": 1, "d": 1, "metric": "l2", "queries": 1}
-        return {"about": about, "batch95": [{"family": name, "qps": qps} for name, qps in speeds.items()]}
+def test_a_screening_builds_more_only_on_the_axes_that_it_is_given(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(screen, "FAMILIES", (FaissHNSW, Lorann))
+    monkeypatch.setattr(Lorann, "package", "absent-peer")
+    common = [str(write_set(tmp_path, 9)), "--data", str(tmp_path)]
+    peers.main(common)
+    assert "LoRANN was skipped: absent-peer is not installed" in capsys.readouterr().out
+    assert len(list(tmp_path.glob("cache/*/indexes/*"))) == 1
+    peers.main([*common, "--explore", "M"])
+    assert list(tmp_path.glob("cache/*/indexes/*M-32*"))
+    assert not list(tmp_path.glob("cache/*/indexes/*construction-200*"))
+    with pytest.raises(SystemExit):
+        peers.main([*common, "--explore", "m"])
 
-    results = {"a": found(TASHIndex=8, slow=1, fast=4), "b": found(TASHIndex=8, fast=1)}
+
+def test_a_baseline_is_the_other_checkouts_code(tmp_path, monkeypatch):
+    other = tmp_path / "other/tash_index"
+    shutil.copytree(checkouts.THIS_CHECKOUT / "tash_index", other)
+    with (other / "__init__.py").open("a") as file:
+        file.write("\nfrom .api import TASHIndex\nTASHIndex.nbits = property(lambda self: 'marked')\n")
+    monkeypatch.setattr(screen, "FAMILIES", (FaissHNSW,))
+    common = [str(write_set(tmp_path, 9)), "--data", str(tmp_path), "--out", str(tmp_path), "--rounds", "1"]
+    command.main([*common, "--measures", "batch90", "--baseline", str(other.parent)])
+
+    rows = json.loads((tmp_path / "search.json").read_text())["toy-9-euclidean"]["batch90"]
+    ours, baseline = report.fastest(rows, OURS), report.fastest(rows, BASELINE)
+    assert "marked" in baseline["index"] and "marked" not in ours["index"]
+    assert f"| {ours['qps'] / baseline['qps']:.2f} |" in (tmp_path / "search.md").read_text("utf-8")
+
+
+def race_of(ours=None, graph=None, lists=None):
+    about = {"hardware": "", "rows": 1, "d": 1, "metric": "l2", "queries": 1, "source": ""}
+    speeds = {OURS: ours, GRAPH: graph, LISTS: lists}
+    common = {"index": "", "way": "nprobe", "settings": ""}
+    return {"about": about, "batch95": [common | {"side": s, "qps": qps} for s, qps in speeds.items() if qps]}
+
+
+def test_a_set_on_which_we_miss_the_recall_leaves_no_mean():
+    results = {"a": race_of(ours=8, graph=4, lists=1), "b": race_of(ours=8, lists=1)}
     assert "| Geometric mean | 4.00 |" in report.markdown(results)
-    assert "| Geometric mean | – |" in report.markdown(results | {"c": found(fast=1)})
+    assert "| Geometric mean | – |" in report.markdown(results | {"c": race_of(lists=1)})
+
+
+def test_held_out_sets_are_reported_apart():
+    results = {
+        "a": race_of(ours=2, graph=1),
+        "b": race_of(ours=8, lists=1),
+        "speech": race_of(ours=9, graph=1),
+    }
+    developed, held_out = report.markdown(results).split("held out")
+    assert "| Geometric mean | 4.00 |" in developed
+    assert "| speech | 9.00 |" in held_out
 
 
 def test_bytes_for_the_target_recall_are_interpolated():
