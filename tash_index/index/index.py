@@ -20,6 +20,7 @@ from ..search.parameters import SearchParameters
 from ..storage import File, Tree, read_tree, write_tree
 from .graphs import Graphs
 from .migrate import from_faiss
+from .native_writing import pointer_for_write_index
 from .queries import Queries
 from .refining import Refining
 from .state import IndexState
@@ -40,6 +41,8 @@ class TASHIndex(Refining, Graphs, Queries):
 
     __slots__ = ()
 
+    this = property(pointer_for_write_index)
+
     @property
     def binary_index(self) -> Any:
         """The FAISS index that holds a Hamming store's codes, in the order of `ids`. Do not change it."""
@@ -56,13 +59,16 @@ class TASHIndex(Refining, Graphs, Queries):
             return as_table(self._collection)
 
     def to_faiss(self) -> Any:
-        """A native FAISS index that ranks as the codes do."""
+        """A native FAISS index with the same items and about the same recall, to be searched."""
         with self._writing() as collection:
-            return to_faiss(collection, self.nprobe)
+            return to_faiss(collection, self.nprobe, self._settings)
 
     @classmethod
     def from_faiss(cls, index: Any, **options: Any) -> "TASHIndex":
-        """The vectors and ids of any FAISS index that can reconstruct. `options` go to the constructor."""
+        """The items of a FAISS index, rebuilt from `vectors=` (under `ids=`) if given.
+
+        Other `options` go to the constructor.
+        """
         return from_faiss(TASHIndex, index, **options)
 
     @contextmanager
