@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import xxhash
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 File = str | os.PathLike[str] | BinaryIO
 

@@ -20,6 +20,10 @@ EXAMPLES = {
     "untrained": Config("flat", "sq8", "ip"),
 }
 REFINED = ("lists", "flat")
+COLUMNS = {
+    "n": list(range(100)),
+    "tags": [["a", "b", "é"][: row % 4] for row in range(100)],
+}  # since version 2
 
 
 def widened(name, x):
@@ -28,12 +32,12 @@ def widened(name, x):
 
 
 def example(name):
-    """A small index with removed rows, keys and search settings; for some, labels and a learned map too."""
+    """A small index with removed rows, keys, columns and settings; for some, labels and a learned map."""
     config, x = EXAMPLES[name], widened(name, clustered(1300))
     index = config.untrained(x.shape[1], 48, **{"nlist": 128} if name == "lists-basis" else {})
     if name != "untrained":
         index.train(x)
-    index.add(x[:100], keys=[f"clé {row}" for row in range(100)])
+    index.add(x[:100], keys=[f"clé {row}" for row in range(100)], columns=COLUMNS)
     if name in REFINED:  # alike means alike in one weak column
         pairs = np.array([(a, (a + step) % 100) for a in range(100) for step in range(1, 9)])
         gaps = np.abs(np.diff(x[pairs, -1], axis=1))[:, 0]

@@ -18,7 +18,7 @@ from plain_reader import contents_of, sealed
 from support import BASE, QUERIES, STORES, Config, file_bytes, large_index
 
 from tash_index import TASH, BadFileError, SearchParameters, deserialize_index, read_index
-from tash_index.storage import read_tree, write_tree
+from tash_index.storage import FORMAT_VERSION, read_tree, write_tree
 from tash_index.storage.format import SECTION
 
 
@@ -71,12 +71,12 @@ def test_foreign_and_newer_files():
         writer.write_table(pa.table({"a": pa.array([1], pa.int8())}))
     TASH(8).fit(BASE).save(encoder)
     newer = bytearray(file_bytes(Config("flat", None, "l2").empty()))
-    struct.pack_into("<I", newer, len(newer) - 22, 2)
-    assert_refused(faiss.serialize_index(faiss.index_factory(4, "IVF2,Flat")), "not an Arrow file")
+    struct.pack_into("<I", newer, len(newer) - 22, FORMAT_VERSION + 1)
+    assert_refused(faiss.serialize_index(faiss.index_factory(4, "IVF2,Flat")), "FAISS file.*from_faiss")
     assert_refused(pickle.dumps(BASE), "not an Arrow file")
     assert_refused(table.getvalue(), "tash_index did not write it")
     assert_refused(encoder.getvalue(), "holds a saved TASH encoder")
-    assert_refused(sealed(newer), "format version 2.*newer tash_index")
+    assert_refused(sealed(newer), f"format version {FORMAT_VERSION + 1}.*newer tash_index")
 
 
 # Forgeries: the checksum holds, so only validation stands between them and the kernels.
@@ -154,13 +154,16 @@ def survives(data):
             lambda: index.search_and_reconstruct(queries[:3], 5),
             lambda: index.search(queries[:1], 500, filter=index.ids[::2]),
             lambda: index.keys_of(index.ids),
+            lambda: index.ids_with_keys(["clé 2"]),
+            lambda: index.query(queries[:2], 5).validate(full=True),
+            lambda: index.search(queries[:1], 5, filter={"tags": {"$contains": "b"}, "n": {"$ne": None}}),
             lambda: index.add(queries),
             lambda: index.remove_ids(index.ids[::2]),
             lambda: index.range_search(queries[:1], 1),
             lambda: file_bytes(index),
         ]
         for call in calls:
-            with suppress(ValueError):  # but not the IndexError of a bounds check
+            with suppress(ValueError, TypeError):  # but not the IndexError of a bounds check
                 call()
     return True
 
