@@ -13,6 +13,7 @@ from ..storage import Stream, Tree, array_field
 
 BLOCK_ROWS = 1 << 16  # saving copies one block at a time, and a look-up pays for each block that it touches
 
+_ROWS_READ_SINGLY = 100  # up to about here, that is quicker than a `take` from each block
 _NO_SCHEMA = pa.schema([])
 _TEXTS = (pa.string(), pa.string_view())
 _BINARIES = (pa.binary(), pa.binary_view())
@@ -153,6 +154,7 @@ class Columns:
         self.names: list[str] = schema.names
         self._batches = batches
         *self._starts, self.rows = accumulate(map(len, batches), initial=0)
+        self._arrays: dict[int, list[pa.Array]] = {}  # of each batch, which makes them anew on every call
         self.fields: dict[Any, Any] = {}  # the names resolved so far: see `fields.field_of`
         self.spans: tuple[Any, ...] = ()  # what filters have indexed so far: see `postings.spans_of`
 
@@ -202,14 +204,20 @@ class Columns:
         is_in_order = (np.diff(owners) >= 0).all()
         return table if is_in_order else table.take(np.argsort(order))
 
-    def values(self, name: str, rows: Sequence[int]) -> list[Any]:
-        """One column's Python values. For a few rows, this is many times quicker than `take`."""
-        position = self.names.index(name)
-        values = []
-        for row in rows:
+    def values(self, rows: Array) -> dict[str, list[Any]]:
+        """Each column's Python values in these int64 rows."""
+        if not self:
+            return {}
+        if len(rows) > _ROWS_READ_SINGLY:
+            return self.take(rows).to_pydict()
+        values: list[list[Any]] = [[] for _ in self.names]
+        for row in rows.tolist():
             owner = bisect_right(self._starts, row) - 1
-            values.append(self._batches[owner].column(position)[row - self._starts[owner]].as_py())
-        return values
+            if (arrays := self._arrays.get(owner)) is None:
+                arrays = self._arrays[owner] = self._batches[owner].columns
+            for listed, array in zip(values, arrays, strict=True):
+                listed.append(array[row - self._starts[owner]].as_py())
+        return dict(zip(self.names, values, strict=True))
 
     def _blocks(self, live: Array | None) -> Iterator[pa.RecordBatch]:
         placed = zip(self._starts, self._batches, strict=True)

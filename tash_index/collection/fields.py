@@ -4,7 +4,7 @@ A JSON column named `metadata`, as the document stores write, also lends its fie
 """
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -34,7 +34,8 @@ class Field:
         if isinstance(name, str):
             self._resolve(schema, name)
         has_metadata = METADATA in schema.names and isinstance(schema.field(METADATA).type, pa.JsonType)
-        self._in_metadata = has_metadata and self._column != METADATA
+        is_private = self._column == METADATA or (self._column or "").startswith("_")
+        self._in_metadata = has_metadata and not is_private
 
     def _resolve(self, schema: pa.Schema, path: str) -> None:
         """Names may hold dots themselves, so at each level the longest one that fits is taken."""
@@ -95,7 +96,7 @@ class Field:
         try:
             return pa.chunked_array([pa.array(values)])
         except (pa.ArrowException, OverflowError, UnicodeError):
-            return json_column(values)
+            return json_column([None if value is None else json_values.dumps(value) for value in values])
 
 
 def field_of(columns: Columns, name: Hashable) -> Field:
@@ -107,8 +108,7 @@ def field_of(columns: Columns, name: Hashable) -> Field:
     return field
 
 
-def json_column(values: list[Any]) -> pa.ChunkedArray:
-    texts = [None if value is None else json_values.dumps(value) for value in values]
+def json_column(texts: Sequence[str | None]) -> pa.ChunkedArray:
     return pa.chunked_array([pa.json_(pa.large_string()).wrap_array(pa.array(texts, pa.large_string()))])
 
 

@@ -1,8 +1,9 @@
-"""Documents and their metadata beside an index: all that the LangChain and LlamaIndex stores share."""
+"""An index as a store of documents: all that the LangChain and LlamaIndex stores share."""
 
-from .filters import AllOf, AnyOf, Attribute, Condition, Filter, Not, contains, parse_filter
+from ..search.conditions import AllOf, AnyOf, Condition, Filter, Not, contains, parse_filter
+from .filters import Attribute
+from .records import Record
 from .store import DocumentStore, Hit
-from .table import Record
 
 __all__ = [
     "AllOf",

@@ -1,94 +1,36 @@
-"""Metadata filters as a small tree, and their Mongo-style spelling."""
+"""A filter on documents, as a filter on the columns that hold them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Literal
 
-Operator = Literal["in", "gt", "gte", "lt", "lte", "has", "text", "text_any_case", "empty"]
+import pyarrow as pa
+
+from ..collection.fields import METADATA
+from ..search.conditions import Condition, Filter, with_conditions
+from .records import EXTRA, KIND, SOURCE, escaped
 
 
 class Attribute(Enum):
     """As a field: a part of the record itself, rather than a key of its metadata."""
 
-    SOURCE = "source"
-    KIND = "kind"
+    SOURCE = SOURCE
+    KIND = KIND
 
 
-@dataclass(frozen=True)
-class Condition:
-    """A test of one field. A missing field counts as None.
+def on_columns(where: Filter, text_column: str, schema: pa.Schema) -> Filter:
+    """Documents have no schema, so a field that none of them has is not an error."""
+    names = schema.names
+    in_struct = METADATA in names and pa.types.is_struct(schema.field(METADATA).type)
 
-    `in`: equals one of the values. `gt` to `lte`: is ordered against a value of its own kind. `has`: is a
-    list with the value among its items. `text`: is a string that contains it. `empty`: is None, "" or [].
-    """
+    def translated(condition: Condition) -> Filter:
+        field, value = condition.field, condition.value
+        if isinstance(field, Attribute):
+            field = field.value
+            if condition.operator == "in":
+                value = [escaped(one) if isinstance(one, str) else one for one in value]
+        elif isinstance(field, str):
+            head = field.partition(".")[0]
+            if head in (text_column, METADATA, SOURCE, KIND, EXTRA) or (in_struct and head not in names):
+                field = f"{METADATA}.{field}"
+        return Condition(field, condition.operator, value, optional=True)
 
-    field: Any
-    operator: Operator
-    value: Any = None
-
-
-@dataclass(frozen=True)
-class AllOf:
-    parts: Sequence["Filter"]
-
-
-@dataclass(frozen=True)
-class AnyOf:
-    parts: Sequence["Filter"]
-
-
-@dataclass(frozen=True)
-class Not:
-    part: "Filter"
-
-
-Filter = Condition | AllOf | AnyOf | Not
-
-_ORDERINGS: dict[str, Operator] = {"$gt": "gt", "$gte": "gte", "$lt": "lt", "$lte": "lte"}
-_COLLECTIONS = (list, tuple, set, frozenset)
-
-
-def contains(field: Any, value: Any) -> Filter:
-    """As Python's `value in field`: an item of a list, or part of a string."""
-    item = Condition(field, "has", value)
-    return AnyOf([item, Condition(field, "text", value)]) if isinstance(value, str) else item
-
-
-def parse_filter(spec: Mapping[Any, Any]) -> Filter:
-    """From `{"year": {"$gte": 2020}, "lang": ["en", "de"], "$not": {...}}`. Every entry must hold."""
-    if not isinstance(spec, Mapping):
-        raise TypeError(f"a filter must be a dict, not {spec!r}")
-    return AllOf([_entry(key, value) for key, value in spec.items()])
-
-
-def _entry(key: Any, value: Any) -> Filter:
-    if key in ("$and", "$or"):
-        return (AllOf if key == "$and" else AnyOf)([parse_filter(part) for part in _listed(key, value)])
-    if key == "$not":
-        return Not(parse_filter(value))
-    if isinstance(key, str) and key.startswith("$"):
-        raise ValueError(f"filters are combined with $and, $or and $not, not {key}")
-    if isinstance(value, Mapping):
-        return AllOf([_comparison(key, name, operand) for name, operand in value.items()])
-    return Condition(key, "in", value if isinstance(value, list | set | frozenset) else [value])
-
-
-def _comparison(field: Any, name: str, operand: Any) -> Filter:
-    if name in _ORDERINGS:
-        return Condition(field, _ORDERINGS[name], operand)
-    if name == "$contains":
-        return contains(field, operand)
-    if name in ("$eq", "$ne", "$neq", "$in", "$nin"):
-        among = Condition(field, "in", _listed(name, operand) if name.endswith("in") else [operand])
-        return among if name in ("$eq", "$in") else Not(among)
-    raise ValueError(
-        f"the filter on {field!r} has the operator {name!r}; there are $eq, $ne, $gt, $gte, $lt, $lte, $in, "
-        "$nin and $contains"
-    )
-
-
-def _listed(name: str, operand: Any) -> list[Any]:
-    if not isinstance(operand, _COLLECTIONS):
-        raise TypeError(f"{name} takes a list, not {operand!r}")
-    return list(operand)
+    return with_conditions(where, translated)

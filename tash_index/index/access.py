@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+from ..base.arrays import Array
 from ..collection.collection import Collection
 from ..operations.updating import Update
+from ..search.parameters import SearchParameters
 from .changes import Changes
+from .queries import Queries
 
 
 @contextmanager
@@ -13,6 +17,14 @@ def reading(index: Changes) -> Iterator[Collection]:
     """The collection, which does not change during the block. Do not change the index inside it."""
     with index._lock.reading():
         yield index._collection
+
+
+def nearest(
+    index: Queries, collection: Collection, x: Array, k: int, params: SearchParameters | None, filter: Any
+) -> tuple[Array, Array]:
+    """As `search`, inside `reading`, but with that collection's rows in place of ids."""
+    settings, filter = index._settings_and_filter(params, filter)
+    return index._nearest(collection, settings, x, k, filter, None)
 
 
 @contextmanager

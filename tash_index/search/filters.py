@@ -105,9 +105,14 @@ def grouped_filters(collection: Collection, filters: Any, count: int) -> list[tu
 def rows_to_remove(table: IdTable, filter: Any) -> Array:
     """The live rows that a filter allows, unless it has no condition. Ids may have any shape here."""
     filter = parse_filter(filter) if isinstance(filter, Mapping) else _checked(filter, any_shape=True)
-    if isinstance(filter, Filter) and foregone(filter):
-        raise ValueError("this filter has no condition that an item could fail, so it would remove them all")
+    if isinstance(filter, Filter):
+        check_has_condition(filter)
     return _selection(table, filter).rows
+
+
+def check_has_condition(where: Filter) -> None:
+    if foregone(where):
+        raise ValueError("this filter has no condition that an item could fail, so it would remove them all")
 
 
 def _checked(filter: Any, any_shape: bool = False) -> Any:

@@ -24,6 +24,21 @@ class FileChangedError(RuntimeError):
         )
 
 
+class SeenFiles:
+    """The `content_mark` that each file had when this program last loaded or saved it."""
+
+    def __init__(self) -> None:
+        self._marks: dict[str, bytes | None] = {}
+
+    def note(self, place: str, mark: bytes | None) -> None:
+        self._marks[place] = mark
+
+    def check(self, place: str, mark: bytes | None) -> None:
+        """Before saving over a file that has this mark now. One that was never seen is simply replaced."""
+        if mark is not None and self._marks.get(place, mark) != mark:
+            raise FileChangedError(place)
+
+
 @contextmanager
 def locked(path: str | os.PathLike[str], timeout: float | None = None) -> Iterator[None]:
     """Wait until no other thread or process holds this path's lock. A holder that dies lets go of it."""

@@ -2,6 +2,7 @@
 
 import operator
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -10,10 +11,11 @@ from uuid import UUID
 
 import numpy as np
 import pytest
+from frozen.make_documents import FOLDER, REMOVED, contents
 
-from tash_index import BadFileError
+from tash_index import BadFileError, FileChangedError, build, read_index, write_index
+from tash_index.collection.columns import Columns
 from tash_index.documents import DocumentStore, Record, parse_filter
-from tash_index.documents.table import Table
 
 D = 12
 
@@ -90,7 +92,7 @@ MIXED = [
     {"n": 2.5, "s": "Banana", "tags": ["b"], "day": date(2024, 1, 1)},
     {"n": 2**60 + 1, "s": None, "tags": []},
     {"n": "7", "tags": "cab"},
-    {"n": float("nan")},
+    {"n": float("nan"), "text": "mine", "at": {"page": 2}},
 ]
 
 
@@ -111,6 +113,8 @@ MIXED = [
         ({"$or": [{"n": 1}, {"n": 2.5}], "$not": {"s": "apple"}}, [1]),
         ({"$or": []}, []),
         ({"absent": {"$gt": 0}}, []),
+        ({"s": {"$exists": True}}, [0, 1]),
+        ({"text": "mine", "at.page": 2}, [4]),
     ],
 )
 def test_filter_meanings(spec, rows):
@@ -170,7 +174,7 @@ def test_an_interrupted_upsert_leaves_no_vector_without_a_document(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Table, "remove", interrupt)
+        patch.setattr(Columns, "appended", interrupt)
         store.upsert([Record("7", "", {})], x[:1] * 2)
     store.upsert([Record("8", "", {})], -x[:1])
     assert found(store.search(x[0], 5)) == [0, 1, 8]
@@ -221,3 +225,84 @@ def test_searches_see_whole_upserts():
         for hits in pool.map(step, range(60)):
             assert sorted(found(hits)) == list(range(20))
             assert len({hit.record.metadata["version"] for hit in hits}) == 1
+
+
+def test_a_save_does_not_hold_up_searches():
+    store, x = filled([{}, {}])
+    writing, searched = threading.Event(), threading.Event()
+
+    class Slow:
+        def write(self, data):
+            writing.set()
+            assert searched.wait(30)
+            return len(data)
+
+    with ThreadPoolExecutor(1) as pool:
+        saving = pool.submit(store.save, Slow())
+        writing.wait(30)
+        assert found(store.search(x[1], 1)) == [1]
+        searched.set()
+        saving.result()
+
+
+def test_a_save_never_drops_another_workers(tmp_path):
+    path = tmp_path / "store"
+    filled([{}])[0].save(path)
+    first, second = DocumentStore.load(path), DocumentStore.load(path)
+    for name in "ab":
+        first.upsert([Record(name, "", {})], vectors(1))
+        first.save(path)
+    for late in (second, pickle.loads(pickle.dumps(second))):
+        with pytest.raises(FileChangedError, match="load it again"):
+            late.save(path)
+    second.save(tmp_path / "elsewhere")
+    assert DocumentStore.load(path).ids() == ["0", "a", "b"]
+
+
+def test_a_saved_store_is_an_index(tmp_path):
+    store, x = filled([{"year": 2019}, {"year": 2024, "by": {"name": "Ada"}}])
+    store.save(tmp_path / "store")
+    index = read_index(tmp_path / "store", mmap=True)
+    found = index.query(x[:1], 5, filter={"year": {"$gt": 2020}}, columns=["text", "year", "by.name"])
+    assert found.drop_columns(["query", "rank", "id", "distance"]).to_pylist() == [
+        {"key": "1", "text": "text 1", "year": 2024, "by.name": "Ada"}
+    ]
+
+
+@pytest.mark.parametrize("names", [{"keys": [str(n) for n in range(10, 60)]}, {"ids": np.arange(10, 60)}])
+def test_an_index_is_a_store(tmp_path, names):
+    x, columns = vectors(50), {"body": [f"text {n}" for n in range(50)], "tenant": np.arange(50) % 5}
+    write_index(build(x, columns=columns, **names), tmp_path / "index")
+    store = DocumentStore.load(tmp_path / "index", mmap=True, text_column="body")
+    assert store.search(x[7], 1)[0].record == Record("17", "text 7", {"tenant": 2})
+    store.upsert([Record("12", "moved", {"a": 1}), Record("new", "", {"tenant": 2})], x[:2])
+    assert store.delete(["17", "017", "9" * 19]) == 1
+    store.save(tmp_path / "index")
+    store = DocumentStore.load(tmp_path / "index")
+    assert store.get(["12"]) == [Record("12", "moved", {"a": 1})] and len(store) == 50
+    assert store.ids(where=parse_filter({"tenant": 2})) == [*map(str, range(22, 60, 5)), "new"]
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "options"),
+    [
+        ("documents-empty.store", 0, ("ip", "fp16", 3)),
+        ("documents-small.store", 20, ("cosine", "float32", 1)),
+        ("documents-trained.store", 4100, ("l2", "sq8", 2)),
+        ("documents.pickle", 20, ("cosine", "float32", 1)),
+    ],
+)
+def test_released_stores_open_whole(name, count, options):
+    path = FOLDER / name
+    store = (
+        pickle.loads(path.read_bytes()) if name.endswith("pickle") else DocumentStore.load(path, mmap=True)
+    )
+    records, x = contents(count) if count else ([], [])
+    for copy in (store, pickle.loads(pickle.dumps(store))):
+        assert (copy.metric, copy.rerank, copy.effort) == options
+        assert copy.get() == [record for record in records if record.id not in REMOVED]
+        for record, vector in list(zip(records, x, strict=True))[-3:]:
+            assert copy.search(vector, 1)[0].record == record
+            np.testing.assert_allclose(copy.vector(record.id), vector, atol=0.5)
+    store.upsert([Record("new", "", {"n": 3})], np.ones((1, 4)))
+    assert store.ids(where=parse_filter({"n": 3}))[-1] == "new"

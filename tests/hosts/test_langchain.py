@@ -1,6 +1,9 @@
 # ruff: noqa: E402
+import pickle
+
 import numpy as np
 import pytest
+from frozen.make_documents import FOLDER
 from hosts import require
 
 require("langchain_tests")
@@ -90,6 +93,8 @@ def test_mistakes_are_refused_and_lose_nothing(store):
     for mistake in (
         lambda: store.delete(),
         lambda: store.delete(filter={}),
+        lambda: store.delete(filter={"$and": []}),
+        lambda: store.delete(filter={"n": {}}),
         lambda: store.delete("12"),
         lambda: store.add_texts("text"),
         lambda: store.add_texts(["a", "b"], ids=["1"]),
@@ -98,3 +103,39 @@ def test_mistakes_are_refused_and_lose_nothing(store):
         with pytest.raises((TypeError, ValueError)):
             mistake()
     assert store.get_by_ids(range(99)) == documents(60)
+
+
+@pytest.mark.parametrize("search_type", ["similarity", "mmr", "similarity_score_threshold"])
+def test_options_of_other_search_types_are_accepted(store, search_type):
+    options = {"k": 1, "fetch_k": 9, "lambda_mult": 0.5, "score_threshold": 0.1}
+    assert store.as_retriever(search_type=search_type, search_kwargs=options).invoke("text 3")[0].id == "3"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("strategy", ["EUCLIDEAN_DISTANCE", "MAX_INNER_PRODUCT"])
+def test_the_faiss_stores_options_give_its_scores(strategy, tmp_path):
+    strategy = require("langchain_community.vectorstores.utils").DistanceStrategy(strategy)
+    options = {
+        "distance_strategy": strategy,
+        "normalize_L2": True,
+        "relevance_score_fn": lambda score: score / 9,
+    }
+    theirs = require("langchain_community.vectorstores").FAISS.from_documents(documents(20), MODEL, **options)
+    ours = TASHVectorStore.from_documents(documents(10), MODEL, **options)
+    ours.merge_from(TASHVectorStore.from_documents(documents(20)[10:], MODEL))
+    ours.save_local(tmp_path)
+    expected = theirs.similarity_search_with_relevance_scores("query", 5)
+    for copy in (
+        TASHVectorStore.load_local(tmp_path / "index.arrow", MODEL, mmap=True, **options),
+        TASHVectorStore.deserialize_from_bytes(ours.serialize_to_bytes(), MODEL, **options),
+    ):
+        found = copy.similarity_search_with_relevance_scores("query", 5)
+        assert found == [(document, pytest.approx(score, abs=1e-5)) for document, score in expected]
+    with pytest.raises(ValueError, match="saved with the metric"):
+        TASHVectorStore.load_local(tmp_path, MODEL, distance_strategy="COSINE")
+
+
+def test_a_released_pickle():
+    store = pickle.loads((FOLDER / "langchain.pickle").read_bytes())
+    ((found, score),) = store.similarity_search_with_relevance_scores("two", filter={"n": 2})
+    assert found == Document("two", id="b", metadata={"n": 2}) and score == pytest.approx(1)

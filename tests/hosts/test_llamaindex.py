@@ -4,6 +4,7 @@ from datetime import date
 
 import numpy as np
 import pytest
+from frozen.make_documents import FOLDER
 from hosts import require
 
 require("llama_index.core")
@@ -34,6 +35,8 @@ from llama_index.core.vector_stores import (
     VectorStoreQuery,
 )
 from llama_index.vector_stores.tash import TASHVectorStore
+
+from tash_index import FileChangedError, build, write_index
 
 X = np.random.default_rng(0).normal(size=(4500, 8)).tolist()
 MODEL = MockEmbedding(8)
@@ -180,6 +183,9 @@ def test_other_file_systems_and_pickle():
     assert len(memory.ls("/folder")) == 1
     for copy in (TASHVectorStore.from_persist_dir("/folder", memory), pickle.loads(pickle.dumps(store))):
         assert copy.get_nodes() == store.get_nodes()
+    filled(6).persist("/folder/default__vector_store.json", memory)
+    with pytest.raises(FileChangedError):
+        store.persist("/folder/default__vector_store.json", memory)
 
 
 def test_mistakes_are_refused_and_lose_nothing():
@@ -196,3 +202,46 @@ def test_mistakes_are_refused_and_lose_nothing():
     assert [node.text for node in store.get_nodes()] == [node.text for node in nodes(5)]
     store.clear()
     assert store.get_nodes() == []
+
+
+def test_text_nodes_outlive_any_change_of_image_and_index_nodes(tmp_path):
+    def link(name):
+        return IndexNode(id_=name, text=name, index_id="other", embedding=X[9])
+
+    def found(retriever):
+        return {hit.node_id for hit in retriever.retrieve(QueryBundle("", embedding=X[0]))}
+
+    index = index_of([*nodes(2), link("a"), link("b")])
+    earlier = index.as_retriever(similarity_top_k=9)
+    index.insert_nodes([link("c")])
+    index.delete_nodes(["a"])
+    index.storage_context.persist(tmp_path)
+    context = StorageContext.from_defaults(
+        vector_store=TASHVectorStore.from_persist_dir(tmp_path), persist_dir=tmp_path
+    )
+    loaded = load_index_from_storage(context, embed_model=MODEL)
+    assert found(earlier) == found(loaded.as_retriever(similarity_top_k=9)) == {"0", "1", "b", "c"}
+    assert found(index.as_retriever(vector_store_kwargs={"node_ids": ["b"]})) == {"b"}
+
+
+def test_refreshing_after_a_reload_makes_no_duplicates(tmp_path):
+    splitter = TokenTextSplitter(chunk_size=60, chunk_overlap=0, tokenizer=str.split)
+    texts = {"same": " ".join(map(str, range(150))), "changed": "old " * 100, "untouched": "stays"}
+    index = index_of([], transformations=[splitter], insert_batch_size=1)
+    index.refresh_ref_docs([Document(id_=name, text=text) for name, text in texts.items()])
+    expected = [node.text for node in index.vector_store.get_nodes() if node.ref_doc_id != "changed"]
+    index.storage_context.persist(tmp_path)
+    store = TASHVectorStore.from_persist_dir(tmp_path)
+    index = VectorStoreIndex.from_vector_store(store, MODEL, transformations=[splitter], insert_batch_size=1)
+    index.refresh_ref_docs([Document(id_="same", text=texts["same"]), Document(id_="changed", text="new")])
+    assert sorted(node.text for node in store.get_nodes()) == sorted([*expected, "new"]) and len(expected) > 3
+
+
+def test_a_built_index_and_a_released_pickle(tmp_path):
+    columns = {"text": [f"text {n}" for n in range(20)], "n": range(20)}
+    write_index(build(X[:20], columns=columns), tmp_path / "index.arrow")
+    store = TASHVectorStore.from_persist_path(tmp_path / "index.arrow", mmap=True)
+    hit = retrieve(VectorStoreIndex.from_vector_store(store, MODEL), 3, filters=where(("n", "<", 9)))[0]
+    assert (hit.node_id, hit.text, hit.metadata) == ("3", "text 3", {"n": 3})
+    text, link = pickle.loads((FOLDER / "llamaindex.pickle").read_bytes()).get_nodes()
+    assert (text.text, text.metadata, link.index_id) == ("one", {"n": 1}, "other")

@@ -21,11 +21,14 @@ from llama_index.core.vector_stores.types import (
 )
 
 from tash_index.documents import AllOf, Attribute, Condition, DocumentStore
+from tash_index.storage.sharing import content_mark
 
+from .refreshing import Refresher
 from .translate import to_filter, to_node, to_record
 
 _FILE_NAME = f"{DEFAULT_VECTOR_STORE}{NAMESPACE_SEP}{DEFAULT_PERSIST_FNAME}"  # StorageContext chooses it
-_IS_TRACKED = Condition(Attribute.KIND, "in", [ImageNode.get_type(), IndexNode.get_type()])
+_TRACKED_KINDS = (ImageNode.get_type(), IndexNode.get_type())  # those whose ids a VectorStoreIndex keeps
+_FORMER = "former_nodes"  # in the file's notes: tracked nodes that are gone
 
 
 class TASHVectorStore(BasePydanticVectorStore):
@@ -37,6 +40,8 @@ class TASHVectorStore(BasePydanticVectorStore):
 
     stores_text: bool = True
     _store: DocumentStore = PrivateAttr()
+    _tracked: set[str] = PrivateAttr(default_factory=set)  # every image or index node that it has ever held
+    _refresher: Refresher | None = PrivateAttr(None)
 
     def __init__(self, *, metric: str = "cosine", rerank: str = "float32", effort: float = 1.0) -> None:
         super().__init__(stores_text=True)
@@ -51,8 +56,15 @@ class TASHVectorStore(BasePydanticVectorStore):
         return self._store
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
-        """Add all of the nodes or none. A node replaces any earlier one with its id."""
+        """Add all of the nodes or none. A node replaces any earlier one with its id.
+
+        In a store that was loaded, a document that comes again also replaces its saved nodes.
+        """
+        outdated = self._refresher.outdated_by(nodes) if self._refresher else []
         self._store.upsert(map(to_record, nodes), [node.get_embedding() for node in nodes])
+        self._tracked.update(node.node_id for node in nodes if node.get_type() in _TRACKED_KINDS)
+        if outdated:
+            self._store.delete(outdated)
         return [node.node_id for node in nodes]
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
@@ -79,13 +91,18 @@ class TASHVectorStore(BasePydanticVectorStore):
         return [to_node(record) for record in self._store.get(node_ids, to_filter(filters))]
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        """In "mmr" mode, `kwargs` may give `mmr_threshold`, and `mmr_prefetch_k` or `mmr_prefetch_factor`."""
+        """`kwargs` may give `node_ids`, which always restrict the search.
+
+        In "mmr" mode, they may also give `mmr_threshold`, and `mmr_prefetch_k` or `mmr_prefetch_factor`.
+        """
         if query.query_embedding is None:
             raise ValueError("the query has no embedding")
-        store, where = self._store, to_filter(query.filters)
+        store = self._store
+        where = to_filter(query.filters)
         if query.doc_ids:
             where = AllOf([Condition(Attribute.SOURCE, "in", query.doc_ids), where or AllOf([])])
-        ids, diversity = self._restriction(query.node_ids), _diversity(query, kwargs)
+        ids = kwargs.get("node_ids", self._restriction(query.node_ids))
+        diversity = _diversity(query, kwargs)
         hits = store.search(query.query_embedding, query.similarity_top_k, where, ids=ids, **diversity)
         return VectorStoreQueryResult(
             nodes=[to_node(hit.record) for hit in hits],
@@ -94,51 +111,88 @@ class TASHVectorStore(BasePydanticVectorStore):
         )
 
     def _restriction(self, node_ids: list[str] | None) -> list[str] | None:
-        """`as_retriever` means "all" by the ids that the index tracks: just its image and index nodes."""
-        if not node_ids:
-            return None
-        tracked = self._store.ids(where=_IS_TRACKED)
-        return None if tracked and set(tracked) == set(self._store.ids(node_ids)) else node_ids
+        """`as_retriever` means "all" by the ids that its index tracks: just image and index nodes.
+
+        Those may be only some of the store's, and may include deleted ones.
+        """
+        return None if not node_ids or self._tracked.issuperset(node_ids) else node_ids
+
+    def _held_tracked(self) -> list[str]:
+        return self._store.ids(where=Condition(Attribute.KIND, "in", _TRACKED_KINDS))
+
+    def _ready_to_save(self) -> DocumentStore:
+        self._store.notes[_FORMER] = sorted(self._tracked.difference(self._held_tracked()))
+        return self._store
 
     def persist(
         self, persist_path: str = f"{DEFAULT_PERSIST_DIR}/{_FILE_NAME}", fs: AbstractFileSystem | None = None
     ) -> None:
-        """Write the nodes and their index as one Arrow file, which replaces the old one when complete."""
+        """Write the nodes as one index file, which replaces the old one when complete.
+
+        Raises `FileChangedError` if another program has changed it since this store loaded or saved it.
+        """
+        store = self._ready_to_save()
         if fs is None or isinstance(fs, LocalFileSystem):
             Path(persist_path).parent.mkdir(parents=True, exist_ok=True)
-            self._store.save(persist_path)
+            store.save(persist_path)
             return
-        partial = f"{persist_path}.{uuid.uuid4().hex}.partial"
+        path = str(persist_path)
+        partial = f"{path}.{uuid.uuid4().hex}.partial"
         try:
             with fs.open(partial, "wb") as file:
-                self._store.save(file)
-            fs.mv(partial, str(persist_path))
+                store.save(file)
+            saved = _mark(fs, partial)
+            store.seen_files.check(fs.unstrip_protocol(path), _mark(fs, path))
+            fs.mv(partial, path)
+            store.seen_files.note(fs.unstrip_protocol(path), saved)
         finally:
             if fs.exists(partial):
                 fs.rm(partial)
 
     @classmethod
-    def from_persist_path(cls, persist_path: str, fs: AbstractFileSystem | None = None) -> Self:
-        if fs is None:
-            return cls._around(DocumentStore.load(persist_path))
-        with fs.open(persist_path, "rb") as file:
-            return cls._around(DocumentStore.load(file))
+    def from_persist_path(
+        cls,
+        persist_path: str,
+        fs: AbstractFileSystem | None = None,
+        *,
+        mmap: bool = False,
+        text_column: str | None = None,
+    ) -> Self:
+        """Open what `persist` or `tash build` wrote."""
+        if fs is None or isinstance(fs, LocalFileSystem):
+            return cls._around(DocumentStore.load(persist_path, mmap=mmap, text_column=text_column))
+        path = str(persist_path)
+        mark = _mark(fs, path)
+        with fs.open(path, "rb") as file:
+            documents = DocumentStore.load(file, mmap=mmap, text_column=text_column)
+        documents.seen_files.note(fs.unstrip_protocol(path), mark)
+        return cls._around(documents)
 
     @classmethod
     def from_persist_dir(
-        cls, persist_dir: str = DEFAULT_PERSIST_DIR, fs: AbstractFileSystem | None = None
+        cls, persist_dir: str = DEFAULT_PERSIST_DIR, fs: AbstractFileSystem | None = None, **options: Any
     ) -> Self:
-        return cls.from_persist_path(f"{persist_dir}/{_FILE_NAME}", fs)
+        return cls.from_persist_path(f"{persist_dir}/{_FILE_NAME}", fs, **options)
 
     @classmethod
     def _around(cls, documents: DocumentStore) -> Self:
         store = cls()
         store._store = documents
+        store._tracked = {*documents.notes.get(_FORMER, ()), *store._held_tracked()}
+        store._refresher = Refresher(documents)
         return store
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The base class would come back from a pickle empty."""
-        return self._around, (self._store,)
+        return self._around, (self._ready_to_save(),)
+
+
+def _mark(fs: AbstractFileSystem, path: str) -> bytes | None:
+    fs.invalidate_cache(path)
+    if not fs.exists(path):
+        return None
+    with fs.open(path, "rb") as file:
+        return content_mark(file)
 
 
 def _diversity(query: VectorStoreQuery, options: dict[str, Any]) -> dict[str, Any]:

@@ -13,9 +13,9 @@ from llama_index.core.vector_stores.types import (
     MetadataFilters,
 )
 
+from tash_index.collection.json_values import to_json
 from tash_index.documents import AllOf, AnyOf, Attribute, Condition, Filter, Not, Record, contains
-from tash_index.documents.filters import Operator
-from tash_index.documents.metadata import to_json
+from tash_index.search.conditions import Operator
 
 # LlamaIndex's own stores let a filter name the node's source document by any of these keys.
 _SOURCE_KEYS = ("ref_doc_id", "doc_id", "document_id")
@@ -37,6 +37,8 @@ def to_record(node: BaseNode) -> Record:
 
 
 def to_node(record: Record) -> BaseNode:
+    if not record.extra:  # not written by LlamaIndex
+        return TextNode(id_=record.id, text=record.text, metadata=record.metadata)
     fields = json.loads(record.extra) | {"id_": record.id, "metadata": record.metadata}
     if record.text:
         fields["text"] = record.text
