@@ -1,6 +1,7 @@
 """`ActiveLearner`: asks about the pairs that teach an index most."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,15 @@ from ..base import checks, progress
 from ..base.arrays import Array
 from ..base.parallel import serial_blas
 from ..collection.collection import Collection, Source
-from ..encoder.pairs.linear_map import PairModel, Weights
+from ..encoder.pairs.linear_map import Basis
 from ..index import TASHIndex, access
-from ..operations.refinement import RefineReport, known_answers, pair_model
+from ..operations.refinement import RefineReport
+from ..operations.refinement.items import basis_of
+from ..operations.refinement.models import with_answers
 from .strategies import Candidates, Criteria, Strategy
 from .view import View
 
-_FIRST_ROUND, _ROUND = 50, 200
+_FIRST_ROUND, _ROUND = 50, 200  # early answers change most what is worth asking
 _MOST_PROPOSED = 10_000
 
 
@@ -24,61 +27,72 @@ class ActiveLearner:
 
     Answers and abstentions live in the index and its file, so a new learner goes on where another stopped.
     An index without a rerank store needs its `vectors`, in the order of `index.ids`. `strategy` chooses
-    among candidates, which set items against the groups found so far or, without `groups`, are random pairs.
+    among candidates, which set items against the groups found so far or, without `groups`, are searches'
+    results and random pairs. `index` is a `TASHIndex`, or one of `tash_index.faiss`'s indexes.
     """
 
     def __init__(
         self,
-        index: TASHIndex,
+        index: Any,
         *,
         vectors: Any = None,
         strategy: Strategy | None = None,
         groups: bool = True,
         seed: int = 0,
     ) -> None:
-        if not isinstance(index, TASHIndex):
+        self.index = index
+        self._core: TASHIndex = getattr(index, "tash_index", index)
+        if not isinstance(self._core, TASHIndex):
             raise TypeError(f"ActiveLearner takes a TASHIndex, not a {type(index).__name__}")
         if strategy is not None and not callable(strategy):
             raise TypeError(f"strategy must be a function of (candidates, count), not {strategy!r}")
-        self.index, self.strategy, self._use_groups = index, strategy or Criteria(), groups
-        self._seed, self._proposed = checks.integer(seed, "seed", 0), np.empty((0, 2), np.int64)
-        self._vectors = None if vectors is None else checks.vectors(vectors, index.d, "vectors")
-        self._model: PairModel | None = None
-        self._weights: Weights | None = None
-        self._modelled_items = 0
-        with access.writing(index) as collection:
-            self._ids = None if vectors is None else index.ids
+        self.strategy = strategy or Criteria()
+        self._use_groups = groups
+        self._seed = checks.integer(seed, "seed", 0)
+        self._proposed = np.empty((0, 2), np.int64)
+        self._basis: Basis | None = None
+        self._items_at_basis = 0
+        if vectors is not None:
+            vectors = checks.vectors(vectors, index.d, "vectors")
+            if index is not self._core:
+                vectors = index.transformed(vectors)
+        self._vectors = vectors
+        with access.writing(self._core) as collection:
+            self._ids = None if vectors is None else self._core.ids
             self._source(collection)
 
     @property
     def labels(self) -> tuple[Array, Array]:
         """The index's labelled pairs, int64 (m, 2), and whether each is similar."""
-        with access.reading(self.index) as collection:
+        with access.reading(self._core) as collection:
             return collection.supervision.labels()[:2]
 
     def propose(self, count: int = _ROUND) -> Array:
         """int64 (count, 2) ids that were never labelled, skipped or proposed; fewer if no more are left."""
         count = checks.integer(count, "count", 0, _MOST_PROPOSED)
-        with access.writing(self.index) as collection, serial_blas():
+        with access.writing(self._core) as collection, serial_blas():
             source = self._source(collection)
             asked = np.concatenate([collection.supervision.pairs, self._proposed])
             start = len(asked)
             if count and collection.ntotal > 1:
                 view = self._view(collection, source, np.random.default_rng([self._seed, start]))
                 while wanted := min(_ROUND, start + count - len(asked)):
-                    candidates = view.candidates(asked, wanted, self._use_groups)
+                    candidates = view.candidates(asked, wanted)
                     if not len(candidates.pairs):
                         break
                     asked = np.concatenate([asked, self._choose(candidates, wanted)])
             self._proposed = np.concatenate([self._proposed, asked[start:]])
         return asked[start:].copy()
 
-    def record(self, pairs: Any, similar: Any) -> None:
-        """Store answers in the index without re-encoding it. They guide proposals at once."""
-        with access.writing(self.index) as collection:
-            collection.supervision = collection.supervision.answered(
-                *known_answers(collection.ids, pairs, similar)
-            )
+    def record(self, pairs: Any, similar: Any) -> int:
+        """Store answers in the index without re-encoding it. They guide proposals at once.
+
+        Returns how many were left out, because an item is no longer in the index.
+        """
+        with access.writing(self._core) as collection:
+            taught, missing = with_answers(collection, pairs, similar)
+            collection.supervision = taught.supervision
+        return missing
 
     def skip(self, pairs: Any) -> None:
         """Store in the index that these pairs must not be asked again."""
@@ -87,33 +101,35 @@ class ActiveLearner:
     def teach(self, pairs: Any = (), similar: Any = ()) -> RefineReport:
         """Refine the index from these answers and all earlier ones. An answer of None is an abstention."""
         self._check_items()
-        return self.index.refine(pairs, similar, vectors=self._vectors)
+        return self._core.refine(pairs, similar, vectors=self._vectors)
 
     def run(self, oracle: Callable[[Array], Any], budget: int, *, batch: int = _ROUND) -> RefineReport:
         """Ask `oracle(pairs)` about `budget` pairs, at most `batch` at a time, then refine once.
 
         If the oracle raises, the index is still refined from the earlier answers.
         """
-        budget, batch = checks.integer(budget, "budget", 0), checks.integer(batch, "batch", 1, _MOST_PROPOSED)
+        budget = checks.integer(budget, "budget", 0)
+        batch = checks.integer(batch, "batch", 1, _MOST_PROPOSED)
+        missing = 0
         if not callable(oracle):
             raise TypeError(f"oracle must be a function from pairs to answers, not {oracle!r}")
         try:
-            with progress.shown(bool(self.index.verbose)), progress.bar("Asking", budget) as advance:
+            with progress.shown(bool(self._core.verbose)), progress.bar("Asking", budget) as advance:
                 while budget:
-                    with access.reading(self.index) as collection:
+                    with access.reading(self._core) as collection:
                         known = len(collection.supervision.pairs)
                     pairs = self.propose(min(budget, batch, max(_FIRST_ROUND, known // 2)))
                     if not len(pairs):
                         break
-                    self.record(pairs, oracle(pairs.copy()))
+                    missing += self.record(pairs, oracle(pairs.copy()))
                     budget -= len(pairs)
                     advance(len(pairs))
         finally:
             report = self.teach()
-        return report
+        return replace(report, missing=missing)
 
     def _check_items(self) -> None:
-        if self._ids is not None and not np.array_equal(self._ids, self.index.ids):
+        if self._ids is not None and not np.array_equal(self._ids, self._core.ids):
             raise ValueError("the index's items have changed: make a new ActiveLearner with their vectors")
 
     def _source(self, collection: Collection) -> Source:
@@ -121,12 +137,10 @@ class ActiveLearner:
         return collection.originals("ActiveLearner", self._vectors)
 
     def _view(self, collection: Collection, source: Source, rng: np.random.Generator) -> View:
-        if self._model is None or collection.ntotal > 2 * self._modelled_items:
-            self._model, self._weights = pair_model(collection, source), None
-            self._modelled_items = collection.ntotal
-        view = View(collection, source, self._model, self._weights, rng)
-        self._weights = view.weights
-        return view
+        if self._basis is None or collection.ntotal > 2 * self._items_at_basis:
+            self._basis = basis_of(collection, source)
+            self._items_at_basis = collection.ntotal
+        return View(collection, source, self._basis, self._use_groups, rng)
 
     def _choose(self, candidates: Candidates, wanted: int) -> Array:
         pool = candidates.pairs.copy()

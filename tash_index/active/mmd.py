@@ -34,7 +34,8 @@ class GreedyMMD:
 
     def __init__(self, among_candidates: Array, from_labelled: Array, count: int) -> None:
         labelled, candidates = from_labelled.shape
-        self._kernel, total = among_candidates, labelled + candidates
+        total = labelled + candidates
+        self._kernel = among_candidates
         self.increments = (
             among_candidates.diagonal() / 2
             + (candidates - count) / total * from_labelled.sum(axis=0, dtype=np.float64)

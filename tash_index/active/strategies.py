@@ -41,10 +41,14 @@ class Criteria:
             checks.real(weight, name, 0, 1e9)
 
     def __call__(self, candidates: Candidates, count: int) -> Array:
-        pool, p = candidates.embeddings, candidates.probability
-        among, from_labelled = pair_kernel(pool, pool), pair_kernel(candidates.labelled, pool)
-        mmd, likeness = GreedyMMD(among, from_labelled, count), from_labelled.max(axis=0, initial=-2)
-        merit, chosen = self.uncertainty * _standardised(p * (1 - p)), np.empty(count, np.int64)
+        pool = candidates.embeddings
+        among = pair_kernel(pool, pool)
+        from_labelled = pair_kernel(candidates.labelled, pool)
+        mmd = GreedyMMD(among, from_labelled, count)
+        likeness = from_labelled.max(axis=0, initial=-2)
+        p = candidates.probability
+        merit = self.uncertainty * _standardised(p * (1 - p))
+        chosen = np.empty(count, np.int64)
         for turn in range(count):
             cost = self.representativeness * _standardised(mmd.increments)
             best = chosen[turn] = np.argmax(merit - cost - self.diversity * _standardised(likeness))

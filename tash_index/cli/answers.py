@@ -1,4 +1,4 @@
-"""Reading a table of labelled pairs, as it comes back from a spreadsheet or a script."""
+"""Reading a table of labelled pairs or of clicks, as it comes back from a spreadsheet or a script."""
 
 import re
 from collections.abc import Iterator
@@ -13,16 +13,35 @@ from ..batch import InputError
 from ..batch.delimited import Line, best_separator, lines
 from ..batch.locations import Location
 from ..batch.reader import naming
-from ..index import TASHIndex
+from ..index import TASHIndex, access
 from .tables import readings
 
-COLUMNS = ("id_a", "id_b", "similar")
 
-# Headings, in lower case and without punctuation.
-_HEADINGS = (
-    {"ida", "a", "id1", "left", "leftid", "idleft"},
-    {"idb", "b", "id2", "right", "rightid", "idright"},
-    {"similar", "label", "answer", "same", "match"},
+class Kind(NamedTuple):
+    """A kind of table: two columns that name a pair, and one for the answer."""
+
+    columns: tuple[str, str, str]
+    other_headings: tuple[set[str], set[str], set[str]]  # in lower case and without punctuation
+    needs_answers: bool  # if not, a table without the third column holds only yeses
+
+
+PAIRS = Kind(
+    ("id_a", "id_b", "similar"),
+    (
+        {"a", "id1", "left", "leftid", "idleft"},
+        {"b", "id2", "right", "rightid", "idright"},
+        {"label", "answer", "same", "match"},
+    ),
+    needs_answers=True,
+)
+CLICKS = Kind(
+    ("query", "id", "clicked"),
+    (
+        {"ida", "queryid", "queryrow", "qid"},
+        {"idb", "item", "itemid", "doc", "docid"},
+        {"click", "similar", "relevant", "label", "answer"},
+    ),
+    needs_answers=False,
 )
 # Spreadsheets save TRUE and FALSE in their own language.
 _ANSWERS: dict[str, bool | None] = {
@@ -34,6 +53,7 @@ _ANSWERS: dict[str, bool | None] = {
 }
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 _WHOLE_NUMBER = re.compile(r"'?([-+]?[0-9]{1,19})([.,]00?)?")
+_HEADER_WORTH = 99  # in choosing a separator, against 1 for a line of three cells that ends in an answer
 
 
 class Answer(NamedTuple):
@@ -43,21 +63,24 @@ class Answer(NamedTuple):
     is_verbatim: bool  # not from text, so the names carry no marks
 
 
-def _positions(cells: list[str]) -> list[int] | None:
-    """Where the three columns are, if this is the header. Our own names win over the others."""
+def _positions(cells: list[str], kind: Kind) -> list[int] | None:
+    """Where the columns are, if this is the header. Our own names win over the others."""
     plain = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
-    positions = []
-    for ours, accepted in zip(COLUMNS, _HEADINGS, strict=True):
+    positions: list[int] = []
+    for ours, accepted in zip(kind.columns, kind.other_headings, strict=True):
         found = [at for at, name in enumerate(plain) if name == ours.replace("_", "")]
         found = found or [at for at, name in enumerate(plain) if name in accepted]
+        # Another column might hold the answers under a name that we do not know.
+        if not found and len(positions) == len(list(filter(None, plain))) == 2 and not kind.needs_answers:
+            return positions
         if len(found) != 1:
             return None
         positions += found
     return positions
 
 
-def _is_bare_answer(cells: list[str]) -> bool:
-    return len(cells) == 3 and cells[2].strip().casefold() in _ANSWERS and _positions(cells) is None
+def _is_bare_answer(cells: list[str], kind: Kind) -> bool:
+    return len(cells) == 3 and cells[2].strip().casefold() in _ANSWERS and _positions(cells, kind) is None
 
 
 def _typed_lines(location: Location) -> Iterator[Line]:
@@ -68,56 +91,91 @@ def _typed_lines(location: Location) -> Iterator[Line]:
         yield Line(number, ["" if cell is None else str(cell) for cell in row])
 
 
-def read_answers(location: Location) -> tuple[list[Answer], int]:
+def _text_lines(location: Location, kind: Kind) -> Iterator[Line]:
+    def fit(cells: list[str]) -> int:
+        return _HEADER_WORTH if _positions(cells, kind) else int(_is_bare_answer(cells, kind))
+
+    return lines(location, best_separator(location, fit))
+
+
+def read_answers(location: Location, kind: Kind) -> tuple[list[Answer], int]:
     """The answered rows, and how many were left blank."""
     is_typed = location.suffix in (".parquet", ".arrow", ".feather")
     with naming(location):
         if location.suffix in (".xlsx", ".xls", ".ods"):
             raise ValueError("save the sheet as CSV UTF-8")
-        if is_typed:
-            rows = list(_typed_lines(location))
+        rows = list(_typed_lines(location) if is_typed else _text_lines(location, kind))
+        header = next((at for at, row in enumerate(rows) if _positions(row.cells, kind)), None)
+        if header is not None:
+            positions = _positions(rows[header].cells, kind) or []
+            rows = rows[header + 1 :]
+        elif not is_typed and any(_is_bare_answer(row.cells, kind) for row in rows):
+            positions = [0, 1, 2]
         else:
-            separator = best_separator(
-                location, lambda cells: 99 * bool(_positions(cells)) + _is_bare_answer(cells)
-            )
-            rows = list(lines(location, separator))
-        header = next((at for at, row in enumerate(rows) if _positions(row.cells)), None)
-        if header is None and (is_typed or not any(_is_bare_answer(row.cells) for row in rows)):
-            raise ValueError(f"it has no header with one each of {', '.join(COLUMNS)}")
-        positions = [0, 1, 2] if header is None else _positions(rows[header].cells) or []
-        answers, blanks = [], 0
-        for number, cells in rows if header is None else rows[header + 1 :]:
-            a, b, given = (cells[at] if at < len(cells) else "" for at in positions)
-            word, place = given.strip().casefold(), f"{'row' if is_typed else 'line'} {number}"
-            if word in _BLANKS or _positions(cells):
-                blanks += bool(a and b) and word in _BLANKS
-            elif word not in _ANSWERS:
-                raise ValueError(f"{place} has the answer {given!r}: use yes, no, skip, or leave it blank")
-            else:
+            or_else = "" if kind.needs_answers else ", or with only the first two"
+            raise ValueError(f"it has no header with one each of {', '.join(kind.columns)}{or_else}")
+
+        answers = []
+        blanks = 0
+        for number, cells in rows:
+            a, b, *rest = (cells[at] if at < len(cells) else "" for at in positions)
+            given = rest[0] if rest else "yes"
+            word = given.strip().casefold()
+            place = f"{'row' if is_typed else 'line'} {number}"
+            if _positions(cells, kind) or not any(map(str.strip, cells)):  # tables joined end to end
+                continue
+            if word in _BLANKS:
+                blanks += bool(a and b)
+            elif word in _ANSWERS:
                 answers.append(Answer(f"{location}, {place}", (a, b), _ANSWERS[word], is_typed))
+            else:
+                raise ValueError(f"{place} has the answer {given!r}: use yes, no, skip, or leave it blank")
     return answers, blanks
 
 
-def numeric_ids(index: TASHIndex, answers: list[Answer]) -> Array:
-    """int64 (m, 2): the index's own ids for the names in the table."""
-    names = [(answer, name) for answer in answers for name in answer.names]
-    forms = [[name] if answer.is_verbatim else readings(name) for answer, name in names]
-    known: dict[str, int] = {}
+def query_rows(answers: list[Answer], queries: int) -> Array:
+    """int64 (m,): the row numbers in the first column of a table of clicks."""
+    rows = [_whole_number(answer.names[0]) for answer in answers]
+    for answer, row in zip(answers, rows, strict=True):
+        if row is None or not 0 <= row < queries:
+            raise InputError(
+                f"{answer.place}: the query {answer.names[0]!r} is not a row number of --queries, "
+                f"from 0 to {queries - 1}"
+            )
+    return np.array(rows, np.int64)
+
+
+def item_ids(index: TASHIndex, answers: list[Answer], side: int) -> tuple[Array, Array]:
+    """The index's own int64 ids for the names on one side of the pairs, and whether each item is still there.
+
+    A name that cannot be that of a removed item is an error.
+    """
+    names = [answer.names[side] for answer in answers]
+    numbers = [_whole_number(name) for name in names]
+    is_number = np.array([number is not None for number in numbers], bool)
+    ids = np.array([number or 0 for number in numbers], np.int64)
+    # The number behind a string id is never taken for it: 7 may be what a spreadsheet left of "007".
+    present = is_number & index.contains(ids) & ~index.keys_of(ids).astype(bool)
     if index.has_keys:
+        forms = [
+            [name] if each.is_verbatim else readings(name) for each, name in zip(answers, names, strict=True)
+        ]
         found = index.ids_with_keys({text for texts in forms for text in texts if text})
         known = dict(zip(index.keys_of(found), found.tolist(), strict=True))
-    ids = []
-    for (answer, name), texts in zip(names, forms, strict=True):
-        id_ = next((known[text] for text in texts if text in known), None)
-        ids.append(_unnamed_id(index, name) if id_ is None else id_)
-        if ids[-1] is None:
-            raise InputError(f"{answer.place}: the id {name!r} is not in the index")
-    return np.array(ids, np.int64).reshape(-1, 2)
+        for row, texts in enumerate(forms):
+            if text := next((text for text in texts if text in known), None):
+                ids[row] = known[text]
+                present[row] = True
+
+    with access.reading(index) as collection:
+        next_id = collection.ids.next_id
+    may_be_gone = np.full(len(ids), next_id > index.ntotal) if index.has_keys else is_number & (ids < next_id)
+    if (unknown := ~present & ~may_be_gone).any():
+        row = unknown.argmax()
+        raise InputError(f"{answers[row].place}: the id {names[row]!r} is not in the index")
+    return ids, present
 
 
-def _unnamed_id(index: TASHIndex, name: str) -> int | None:
-    """The number behind a string id is never taken for it: 7 may be what a spreadsheet left of "007"."""
+def _whole_number(name: str) -> int | None:
     found = _WHOLE_NUMBER.fullmatch(name.strip())
-    if not found or abs(id_ := int(found[1])) >= 1 << 63:
-        return None
-    return id_ if index.contains([id_])[0] and index.keys_of([id_])[0] is None else None
+    return int(found[1]) if found and abs(int(found[1])) < 1 << 63 else None

@@ -69,6 +69,7 @@ class Space:
         self.origin = np.zeros(d, np.float32) if origin is None else origin
         self.scale = scale
         self.query_map: QueryMap | None = None
+        self._for_queries: FixedMatrix  # the query map's matrix, if there is one
         self.is_identity = matrix is None and metric != "cosine"
         if matrix is not None:
             self._forward = FixedMatrix(matrix)

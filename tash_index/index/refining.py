@@ -9,10 +9,13 @@ from .changes import Changes
 class Refining(Changes):
     __slots__ = ()
 
-    def refine(self, pairs: Any, similar: Any, *, vectors: Any = None) -> RefineReport:
-        """Learn what "near" means from labelled pairs of ids, and re-encode. All or nothing."""
+    def refine(self, pairs: Any, similar: Any, *, queries: Any = None, vectors: Any = None) -> RefineReport:
+        """Learn what "near" means from labelled pairs, if that improves the first results. All or nothing.
+
+        Each pair is two ids or, with `queries`, a row of `queries` and an id: a result, clicked or not.
+        """
         with self._writing() as collection:
-            refined, report = refine(collection, pairs, similar, vectors)
+            refined, report = refine(collection, pairs, similar, queries, vectors)
             self._adopt(refined)
         return report
 

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from test_refine import QUERIES, D, N, X, Y, filled, labels, precision
 
-from tash_index import TASHIndex, clone_index
+from tash_index import TASHIndex, clone_index, faiss
 from tash_index.active import ActiveLearner, Candidates, Criteria, at_random
 from tash_index.active.mmd import pair_distance, pair_kernel
-from tash_index.encoder.pairs.groups import unit_rows
-from tash_index.encoder.pairs.guard import auc
+from tash_index.encoder.pairs.linear_map import unit_rows
 
 
 def oracle(pairs):
@@ -93,17 +92,18 @@ def test_active_labels_teach_more_than_random_ones():
     assert np.mean(gains) > 0
 
 
-def test_a_likeness_without_classes_is_learned_too():
+@pytest.mark.parametrize("groups", [True, False])
+def test_a_likeness_without_classes_is_learned_too(groups):
     def alike(pairs):
         return np.linalg.norm(X[pairs[:, 0], 4:6] - X[pairs[:, 1], 4:6], axis=1) < 1.2
 
-    index, pairs = filled(), labels(3000)[0]
-    ActiveLearner(index).run(alike, budget=400)
-    before, after = (
-        auc(-np.linalg.norm(np.subtract(*x[pairs.T]), axis=1), alike(pairs))
-        for x in (X, index._collection.space.apply(X))
-    )
-    assert before < 0.75 and after > 0.85
+    def share_alike(index):
+        found = index.search(QUERIES, 10)[1]
+        return np.mean(np.linalg.norm(X[found, 4:6] - QUERIES[:, None, 4:6], axis=2) < 1.2)
+
+    index = filled()
+    ActiveLearner(index, groups=groups).run(alike, budget=400)
+    assert share_alike(index) > share_alike(filled()) + 0.15
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -184,3 +184,42 @@ def test_proposals_follow_additions_and_removals():
     learner.run(oracle, budget=100)
     index.remove_ids(np.arange(N // 2))
     assert learner.propose(100).min() >= N // 2
+
+
+@pytest.mark.parametrize("groups", [True, False])
+def test_many_questions_are_about_what_searches_return(groups):
+    index = filled()
+    learner = ActiveLearner(index, groups=groups, strategy=at_random)
+    for count in (50, 50, 100):
+        pairs = learner.propose(count)
+        learner.record(pairs, oracle(pairs))
+    found = index.search(X, 11)[1]
+    returned = [a in found[b] or b in found[a] for a, b in pairs]
+    assert np.mean(returned) > 0.15  # 0.03 of random pairs are
+
+
+def test_an_oracle_that_agrees_with_the_distances_changes_nothing():
+    limit = np.median(np.linalg.norm(X[1:] - X[:-1], axis=1)) * 0.75
+    report = ActiveLearner(filled()).run(
+        lambda p: np.linalg.norm(X[p[:, 0]] - X[p[:, 1]], axis=1) < limit, 600
+    )
+    assert report.kept_old_model
+
+
+def test_answers_about_items_removed_meanwhile_are_counted_and_the_rest_kept():
+    learner = ActiveLearner(filled())
+    pairs = learner.propose(50)
+    learner.index.remove_ids(pairs[0, :1])
+    gone = np.count_nonzero((pairs == pairs[0, 0]).any(axis=1))
+    assert learner.record(pairs, oracle(pairs)) == gone and len(learner.labels[0]) == 50 - gone
+
+
+@pytest.mark.parametrize("width", [D, D + 4])
+def test_vectors_pass_through_a_faiss_transform(width):
+    x, queries = (np.pad(rows, ((0, 0), (0, width - D))) for rows in (X, QUERIES))
+    index = faiss.IndexPreTransform(faiss.PCAMatrix(width, D, 0, True), faiss.IndexPQ(D, 8, 8))
+    index.train(x)
+    index.add(x)
+    before = precision(index, queries=queries)
+    assert not ActiveLearner(index, vectors=x).run(oracle, budget=300).kept_old_model
+    assert precision(index, queries=queries) > before + 0.25

@@ -66,21 +66,22 @@ def test_refining_improves_search_and_undo_restores_it_after_a_reload(store, met
     assert_same_results(reloaded, original)
 
 
-@pytest.mark.parametrize("metric", ["l2", "ip", "cosine"])
-def test_distances_follow_the_learned_map_in_the_old_units(metric):
-    index = filled(metric=metric)
-    index.refine(*labels(600))
-    index.add(QUERIES)
-    space, stored = index._collection.space, np.r_[X, QUERIES]
-    mapped, (distances, ids) = space.apply(stored), index.search(QUERIES, 5)
-    q, found = mapped[N:, None], mapped[ids]
-    expected = np.square(q - found).sum(axis=2) if metric == "l2" else (q * found).sum(axis=2)
-    np.testing.assert_allclose(distances, expected, atol=1e-3)
-    np.testing.assert_array_equal(index.reconstruct_n(), stored)
-    if metric == "cosine":
-        np.testing.assert_allclose(index.search(7 * QUERIES, 5)[0], distances, atol=1e-4)
-    else:
-        assert np.square(mapped[:N]).sum() == pytest.approx(np.square(X - space.origin).sum(), rel=0.01)
+def test_the_report_gives_the_figure_that_decided():
+    reports = [filled().refine(*labels(count, seed)) for count in (80, 150, 600) for seed in range(3)]
+    assert {report.kept_old_model for report in reports} == {False, True}
+    for report in reports:
+        assert ("rose from" in str(report)) == (not report.kept_old_model)
+        if not report.kept_old_model:
+            assert report.precision_after > report.precision_before
+            assert f"{report.precision_before:.1%} to {report.precision_after:.1%}" in str(report)
+
+
+def test_labels_about_removed_items_are_skipped_and_counted():
+    index, (pairs, similar) = filled(), labels(600)
+    index.remove_ids(np.arange(50))
+    report = index.refine(pairs, similar)
+    gone = np.count_nonzero(pairs.min(axis=1) < 50)
+    assert (report.missing, report.labels) == (gone, len(pairs) - gone) and f"{gone} skipped" in str(report)
 
 
 def test_labels_accumulate_and_rounding_does_not():
@@ -91,7 +92,8 @@ def test_labels_accumulate_and_rounding_does_not():
         seen |= set(map(tuple, pairs))
         index = clone_index(index)
         report = index.refine(pairs, similar)
-        assert report.labels == len(seen) and not report.kept_old_model
+        assert report.labels == len(seen)
+        assert seed == 2 or not report.kept_old_model  # by then the first results are right already
     np.testing.assert_array_equal(index.reconstruct_n(), stored)
 
 

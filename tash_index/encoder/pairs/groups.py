@@ -1,4 +1,4 @@
-"""Groups of items that the answers chain together, and the labels that they imply.
+"""Groups of items that the answers chain together.
 
 If a is like b and b is like c, then a is probably like c. So one answer that places an item in a group
 stands for many pairs. Answers are votes, not facts: a wrong one is outvoted, and membership stays a
@@ -10,39 +10,45 @@ import heapq
 import numpy as np
 
 from ...base.arrays import Array
+from .linear_map import unit_rows
 
 _MOST_GROUPS = 64
 _FIRST_SLIPS, _FIRST_CHECKS = 0.02, 20  # the share of wrong answers presumed, and on how much evidence
 _MOST_SLIPS = 0.2
 _SHARPNESS = 10.0  # the log odds per unit of cosine to a group's centre
 _OUTSIDE = 0.3  # the cosine at which a group of all items would be as likely as no group
-_IMPLIED_PER_MEMBER = 10
-_AMPLE_IMPLIED = 20_000  # past this many pairs, 4 per member are enough
 _TIE_BREAK = 0.3  # among equal votes, nearer items join first
 
 
 class Groups:
-    """The largest groups among the items that `edges`, int (m, 2) rows of `embeddings`, have labels for.
+    """The largest groups among the items that `edges`, int (m, 2) rows of unit `embeddings`, have labels for.
 
     `items` are those rows; `group` and `membership` have an entry for each. Group -1 is none of them.
+    `votes_between`, (groups, groups), is the yeses less the noes about members of two groups.
     """
 
     def __init__(self, embeddings: Array, edges: Array, similar: Array) -> None:
         self.items, local = np.unique(edges, return_inverse=True)
-        local, votes, points = local.reshape(-1, 2), np.where(similar, 1.0, -1.0), embeddings[self.items]
+        local = local.reshape(-1, 2)
+        points = embeddings[self.items]
+        votes = np.where(similar, 1.0, -1.0)
         nearness = np.einsum("ij,ij->i", *points[local.T])
-        parts = cluster(len(points), local, votes + _TIE_BREAK * similar * nearness)
-        sizes = np.bincount(parts)
+        parts = cluster(len(points), local, np.where(similar, votes + _TIE_BREAK * nearness, votes))
         self._vote = _vote_weight(parts, local, similar)
-        largest = np.argsort(-sizes, kind="stable")[: min(_MOST_GROUPS, np.count_nonzero(sizes > 1))]
-        ranks = np.full(len(sizes), -1)
-        ranks[largest] = np.arange(len(largest))
-        self.group, self.sizes = ranks[parts], sizes[largest]
 
-        members = (self.group[:, None] == np.arange(len(largest))).astype(np.float32)
-        tally = np.zeros((len(points), len(largest) + 1), np.float32)
+        sizes = np.bincount(parts)
+        count = min(_MOST_GROUPS, int(np.count_nonzero(sizes > 1)))
+        largest = np.argsort(-sizes, kind="stable")[:count]
+        ranks = np.full(len(sizes), -1)
+        ranks[largest] = np.arange(count)
+        self.group = ranks[parts]
+        self.sizes = sizes[largest]
+
+        members = (self.group[:, None] == np.arange(count)).astype(np.float32)
+        tally = np.zeros((len(points), count + 1), np.float32)  # the last column takes group -1
         np.add.at(tally, (local, self.group[local[:, ::-1]]), votes[:, None])
-        self._centres, self._votes_between = unit_rows(members.T @ points), members.T @ tally[:, :-1]
+        self._centres = unit_rows(members.T @ points)
+        self.votes_between = members.T @ tally[:, :-1]
         self.membership = self.place(points, tally[:, :-1])
 
     def _log_odds(self, points: Array, votes: Array | float) -> Array:
@@ -63,18 +69,8 @@ class Groups:
 
     def merge_odds(self) -> Array:
         """(groups, groups): the log odds that a group is part of a larger one. Refusing takes more votes."""
-        odds = self._log_odds(self._centres, self._votes_between / 2) + np.log(self.sizes)[:, None]
+        odds = self._log_odds(self._centres, self.votes_between / 2) + np.log(self.sizes)[:, None]
         return np.where(np.tri(len(odds), k=-1, dtype=bool), odds, -np.inf)
-
-    def implied(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Random pairs of placed items, and the probability that each shares a group."""
-        if len(self.sizes) < 2:
-            return np.empty((0, 2), np.int64), np.empty(0)
-        sureness, members = self.membership.max(axis=1), int(self.sizes.sum())
-        count = min(_IMPLIED_PER_MEMBER * members, max(_AMPLE_IMPLIED, 4 * members))
-        drawn = rng.choice(len(sureness), (count, 2), p=sureness / sureness.sum())
-        drawn = drawn[drawn[:, 0] != drawn[:, 1]]
-        return self.items[drawn], np.einsum("ij,ij->i", *self.membership.astype(np.float32)[drawn.T])
 
 
 def _vote_weight(parts: Array, edges: Array, similar: Array) -> float:
@@ -109,7 +105,3 @@ def cluster(count: int, edges: Array, weights: Array) -> Array:
     while (parent[parent] != parent).any():
         parent = parent[parent]
     return parent
-
-
-def unit_rows(x: Array) -> Array:
-    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)

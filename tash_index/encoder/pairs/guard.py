@@ -1,91 +1,140 @@
-"""Judging a learned map on labels that it has not seen.
+"""Learning a map from labelled pairs, and judging it on labels that it has not seen.
 
-Each fold of the new labels is predicted from earlier labels alone, because later questions may have
-depended on its answers. Actively chosen pairs are by design the ones that the learner finds hardest, so
-their raw AUC would favour any other model. Instead a logistic curve on both models' scores is fitted to the
-held-out labels, and each model's AUC is taken on random pairs with that curve's probabilities.
+The new labels are cut into folds, and each fold is predicted from earlier labels alone, because later
+questions may have depended on its answers. The measure is the share of similar items among the first results.
+Groups chain together even from coin flips, and would then seem to be learned well. So two more checks look at
+the answers themselves: whether anything predicts them, and whether the old model does so far better.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc, ndtr
 
 from ...base.arrays import Array
+from .from_groups import find_groups, form_from_groups
+from .from_pairs import form_from_pairs
 from .groups import Groups
-from .linear_map import Items, PairModel, Weights, sigmoid
+from .linear_map import Basis, LinearMap, unit_rows
+from .rankings import Tally, is_gain, pair_distances, rank_answers, rank_members
 
 _FOLDS = 4
-_FAMILIAR = 0.05  # the weight of a held-out pair of two items that the model has been fitted to
-_NEWTON_STEPS, _RIDGE = 15, 0.3
+_LEAST_GROUPED = 0.25  # of the labelled items; with fewer in groups, those are chance chains and not kinds
+_PAIRS_MARGIN = 1.0  # standard errors by which the pairs' map must beat the groups', which is usually better
+_MOST_MORE_ERRORS = 2.0  # times as many answers out of order as under the old model
+# A form's square has far more contrast. That pays where much of each vector is beside the point. Elsewhere it
+# costs the very first results, which held-out labels are too sparse to show, so it needs a wide lead.
+_BOLD_MARGIN, _MOST_BOLD_MISSES = 2.0, 0.8  # standard errors, and a share of the plain form's misses
+
+# The models that are compared, in the order of a tally's columns.
+_OLD, _FROM_GROUPS, _FROM_PAIRS = range(3)
+_BOLDER = {_FROM_GROUPS: 3, _FROM_PAIRS: 4}
+
+
+class Labels(NamedTuple):
+    """Labelled pairs, earliest first, of n items that are each in some pair."""
+
+    vectors: Array  # float32 (n, d)
+    edges: Array  # int (m, 2): rows of `vectors`
+    similar: Array  # bool (m,)
 
 
 class Verdict(NamedTuple):
+    map: LinearMap  # learned from all the labels
+    tally: Tally  # of the old model, and of maps learned in the same way from fewer labels
     p_value: float  # the chance that coin flips would be predicted so well
-    auc_before: float
-    auc_after: float
-    weights: Weights  # the last fold's, a good start for learning from all labels
+    old_explains_answers: bool
 
 
-def judge(model: PairModel, items: Items, edges: Array, similar: Array, seen: int, old: Array) -> Verdict:
-    """`edges` are the labelled pairs, earliest first, then random ones.
+class _Lesson(NamedTuple):
+    """What some of the labels teach."""
 
-    The old model was fitted to the first `seen` of them, and `old` is its nearness for each.
+    maps: dict[int, LinearMap]  # in each way of learning
+    groups: Groups
+    embeddings: Array  # (n, k): what `groups` places items by
+
+
+def _learn(basis: Basis, points: Array, edges: Array, similar: Array) -> _Lesson:
+    """From labelled `edges`, rows of the coordinates `points`."""
+    groups, sketch = find_groups(basis, points, edges, similar)
+    gaps = points[edges[:, 0]] - points[edges[:, 1]]
+    forms = [form_from_groups(basis, points, groups), form_from_pairs(basis, gaps, similar)]
+    forms += [form @ form for form in forms]
+    maps = dict(enumerate(map(basis.linear_map, forms), _FROM_GROUPS))
+    return _Lesson(maps, groups, unit_rows(points @ sketch))
+
+
+def judge(basis: Basis, labels: Labels, seen: int, old_points: Array) -> Verdict:
+    """The old model was fitted to the first `seen` labels, and puts the items at `old_points`, (n, d).
+
+    There must be at least two more labels.
     """
-    random = np.arange(len(similar), len(edges))
-    weights, held_out, predictors, truths, trust = None, [], [], [], []
-    for fold in np.array_split(np.arange(seen, len(similar)), min(_FOLDS, len(similar) - seen)):
-        earlier, scored = (edges[: fold[0]], similar[: fold[0]]), np.r_[fold, random]
-        weights = model.learn(items, *earlier, weights)
-        scores = np.c_[old[scored], model.nearness(items, edges[scored], weights)]
-        mean, spread = scores[len(fold) :].mean(axis=0), scores[len(fold) :].std(axis=0)
-        in_fold, at_random = np.split((scores - mean) / np.where(spread, spread, 1), [len(fold)])
-        held_out.append(in_fold)
-        trust.append(np.where(np.isin(edges[fold], earlier[0]).all(axis=1), _FAMILIAR, 1))
+    vectors, edges, similar = labels
+    metric = basis.metric
+    points = basis.coordinates(vectors)
+    whole = _learn(basis, points, edges, similar)
+    first_label = np.unique(edges, return_index=True)[1] // 2  # of each item
+    arrivals = np.argsort(first_label, kind="stable")
+    folds = np.array_split(np.arange(seen, len(edges)), min(_FOLDS, len(edges) - seen))
+    predictors = []
+    searches = []
+    answers = []
+    for fold in folds:
+        lesson = _learn(basis, points, edges[: fold[0]], similar[: fold[0]])
+        mapped = (each.apply(vectors) for each in lesson.maps.values())
+        models = [old_points, *(map(unit_rows, mapped) if metric == "cosine" else mapped)]
+        distances = np.array([pair_distances(model, edges[fold], metric) for model in models])
+        predictors.append(
+            np.c_[lesson.groups.chances(lesson.embeddings, edges[fold]), distances[: _FROM_PAIRS + 1].T]
+        )
+        if fold[0] == seen:  # the lesson has had no new labels yet
+            continue
+        # Items that the lesson never saw search among each other. That says more than their own answers do.
+        unseen = arrivals[first_label[arrivals] >= fold[0]]
+        queries = unseen[first_label[unseen] <= fold[-1]]
+        among_members, judged = rank_members(whole.groups, edges, queries, unseen, models, metric)
+        rest = ~np.isin(edges[fold, 0], judged)
+        searches += [among_members, rank_answers(edges[fold[rest]], similar[fold[rest]], distances[:, rest])]
+        answers.append(rank_answers(edges[fold], similar[fold], distances))
 
-        points = model.embed(items, weights)
-        forecast = model.probability(items, edges[fold], weights)
-        forecast += Groups(points, *earlier).chances(points, edges[fold])
-        predictors.append(np.c_[forecast, in_fold])
-        truths.append(similar[fold])
-    assert weights is not None
-    chances = _logistic(np.concatenate(held_out), similar[seen:], np.concatenate(trust), at_random)
-    before, after = (auc(scores, chances) for scores in at_random.T)
-    return Verdict(p_value(predictors, truths), before, after, weights)
+    tally = Tally.joined(searches)
+    way = _best_way(whole.groups, tally)
+    errors = 1 - Tally.joined(answers).mean_auc
+    old_explains_answers = bool(errors[way] > _MOST_MORE_ERRORS * errors[_OLD])
+    if old_explains_answers:  # so the groups are not to be trusted
+        tally = Tally.joined(answers)
+    chance = p_value(predictors, [similar[fold] for fold in folds])
+    return Verdict(whole.maps[way], tally.of_models([_OLD, way]), chance, old_explains_answers)
+
+
+def _best_way(groups: Groups, tally: Tally) -> int:
+    hits = tally.hits.T
+    has_kinds = len(groups.sizes) > 1 and np.mean(groups.group >= 0) >= _LEAST_GROUPED
+    pairs_win = not has_kinds or is_gain(hits[_FROM_GROUPS], hits[_FROM_PAIRS], _PAIRS_MARGIN)
+    plain = _FROM_PAIRS if pairs_win else _FROM_GROUPS
+    bold = _BOLDER[plain]
+    misses = tally.first.sum() - hits.sum(axis=1)
+    bold_wins = misses[bold] < _MOST_BOLD_MISSES * misses[plain] and is_gain(
+        hits[plain], hits[bold], _BOLD_MARGIN
+    )
+    return bold if bold_wins else plain
 
 
 def p_value(predictors: list[Array], truths: list[Array]) -> float:
     """Two rank tests within folds: that the first column predicts the labels, or that any mix does."""
-    from scipy.special import chdtrc, ndtr
-
     columns = predictors[0].shape[1]
-    excess, covariance = np.zeros(columns), np.zeros((columns, columns))
+    excess = np.zeros(columns)
+    covariance = np.zeros((columns, columns))
     for values, truth in zip(predictors, truths, strict=True):
         ranks = np.apply_along_axis(_ranks, 0, values) / len(truth) - 0.5
         excess += truth @ ranks
         covariance += ranks.T @ ranks * truth.var() * len(truth) / max(len(truth) - 1, 1)
     first = ndtr(-excess[0] / (covariance[0, 0] ** 0.5 or 1))
-    return 2 * float(min(first, chdtrc(columns, excess @ np.linalg.pinv(covariance, 1e-9) @ excess)))
+    any_mix = chdtrc(columns, max(excess @ np.linalg.pinv(covariance, 1e-9) @ excess, 0))
+    return 2 * float(min(first, any_mix))
 
 
 def _ranks(values: Array) -> Array:
     """From 0.5 up, with ties averaged."""
     ordered = np.sort(values)
     return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
-
-
-def auc(scores: Array, chances: Array) -> float:
-    """How often a similar pair outscores a dissimilar one, given each pair's chance of being similar."""
-    yes = float(chances.sum())
-    comparisons = yes * (len(scores) - yes)
-    return float(_ranks(scores) @ chances - yes**2 / 2) / comparisons if comparisons else 0.5
-
-
-def _logistic(x: Array, y: Array, trust: Array, unseen: Array) -> Array:
-    """Ridge logistic regression's probabilities for the rows of `unseen`."""
-    x, theta = np.c_[x, np.ones(len(x))], np.zeros(x.shape[1] + 1)
-    for _ in range(_NEWTON_STEPS):
-        p = sigmoid(x @ theta)
-        curvature = (x.T * (trust * p * (1 - p))) @ x + _RIDGE * np.eye(len(theta))
-        step = np.linalg.solve(curvature, x.T @ (trust * (y - p)) - _RIDGE * theta)
-        theta += step / max(1, np.abs(step).max() / 2)
-    return sigmoid(unseen @ theta[:-1] + theta[-1])
