@@ -1,31 +1,30 @@
-"""Seconds to propose 200 pairs on a large index: `python -m benchmarks.active_speed`."""
+"""Seconds to propose 200 pairs on a large index."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from tash_index import TASHIndex
+from tash_index import build
 from tash_index.active import ActiveLearner
 
 from .timing import best_times, hardware, markdown_table
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--d", type=int, default=128)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     rng = np.random.default_rng(0)
     classes = rng.integers(20, size=options.rows)
     x = rng.standard_normal((options.rows, options.d), np.float32)
     x[:, :8] += 2 * rng.standard_normal((20, 8), np.float32)[classes]
-    index = TASHIndex(options.d, 64, rerank="sq8")
-    index.train(x[:20_000])
-    index.add(x)
+    index = build(x)
 
-    learner, rows = ActiveLearner(index), []
+    learner = ActiveLearner(index)
+    rows = []
     for labels in (0, 1000, 4000):
         while len(learner.labels[0]) < labels:
             pairs = learner.propose(200)
@@ -37,7 +36,3 @@ def main() -> None:
         }
         rows.append([f"{labels:,}", *(f"{seconds:.2f}" for seconds in best_times(calls, 3).values())])
     print(f"{hardware()}\n{options.rows:,} × {options.d}\n\n{markdown_table(['Labels', *calls], rows)}")
-
-
-if __name__ == "__main__":
-    main()
