@@ -50,7 +50,7 @@ def nbits(value: Any) -> int:
 def vectors(x: Any, d: int | None = None, name: str = "x") -> Array:
     """`x` as C-contiguous float32 (n, d) with every value finite. Copies only to convert."""
     given = np.asarray(x)
-    if given.dtype.kind not in "fiub":
+    if given.dtype.kind not in "fiub" and not np.can_cast(given.dtype, _FLOAT32):  # as bfloat16 can
         raise TypeError(f"{name} must hold real numbers, not {given.dtype}")
     if given.shape == (0,) and d is not None:
         given = given.reshape(0, d)

@@ -1,4 +1,4 @@
-"""Rows of cells from CSV-like text, as spreadsheets and people save it."""
+"""Rows of cells from CSV-like text, as spreadsheets and people save it. For small tables and first rows."""
 
 import csv
 import io
@@ -9,9 +9,12 @@ from typing import NamedTuple
 from .locations import Location
 
 HEAD_ROWS = 64  # enough to tell a file's layout
+LONGEST_ROW = 1 << 26  # a cell may hold a whole vector, or a document
+NOT_UTF8 = "it is not UTF-8 text: save it as CSV UTF-8"
 
 _SEPARATORS = "\t;,| "  # the first wins a tie, since a comma may also be a decimal mark
-_LONGEST_CELL = 1 << 24  # a cell may hold a whole vector, or a document
+
+Text = Location | bytes
 
 
 class Line(NamedTuple):
@@ -19,28 +22,43 @@ class Line(NamedTuple):
     cells: list[str]  # without the empty ones at the end
 
 
-def lines(location: Location, separator: str) -> Iterator[Line]:
-    """The rows that are not empty."""
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    with io.TextIOWrapper(location.open(), "utf-8-sig", newline="") as text:
-        reader, number = csv.reader(text, delimiter=separator, skipinitialspace=True), 1
+def raw_lines(
+    text: Text, separator: str, *, quoted: bool = True, strict: bool = False, first: int = 1
+) -> Iterator[Line]:
+    """Every row with all its cells, numbered from `first`. Unless `quoted`, a " is like any other sign."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    file = io.BytesIO(text) if isinstance(text, bytes) else text.open()
+    with io.TextIOWrapper(file, "utf-8-sig", newline="") as decoded:
+        reader = csv.reader(
+            decoded, delimiter=separator, skipinitialspace=True, quoting=quoting, strict=strict
+        )
+        number = first
         try:
             for cells in reader:
-                while cells and not cells[-1].strip():
-                    cells.pop()
-                if cells:
-                    yield Line(number, cells)
-                number = reader.line_num + 1
+                yield Line(number, cells)
+                number = first + reader.line_num
         except UnicodeDecodeError:
-            raise ValueError("it is not UTF-8 text: save it as CSV UTF-8") from None
+            raise ValueError(NOT_UTF8) from None
         except csv.Error as error:
             raise ValueError(f"line {number} cannot be read: {error}") from None
 
 
-def best_separator(location: Location, sense: Callable[[list[str]], int]) -> str:
-    """The separator under which the first rows make the most `sense`."""
+def lines(text: Text, separator: str, *, quoted: bool = True, first: int = 1) -> Iterator[Line]:
+    """The rows that are not empty."""
+    for line in raw_lines(text, separator, quoted=quoted, first=first):
+        while line.cells and not line.cells[-1].strip():
+            line.cells.pop()
+        if line.cells:
+            yield line
 
-    def total(separator: str) -> int:
-        return sum(sense(line.cells) for line in islice(lines(location, separator), HEAD_ROWS))
 
-    return max(_SEPARATORS, key=total)
+def best_separator(text: Text, sense: Callable[[list[str]], int]) -> str:
+    """The separator under which the first rows make the most `sense`, even if a stray " hides some."""
+    start = b"".join(islice(io.BytesIO(text), HEAD_ROWS)) if isinstance(text, bytes) else b""
+    ways = (True, False) if b'"' in start else (True,)
+
+    def total(separator: str, quoted: bool) -> int:
+        return sum(sense(line.cells) for line in islice(lines(text, separator, quoted=quoted), HEAD_ROWS))
+
+    return max(_SEPARATORS, key=lambda separator: max(total(separator, quoted) for quoted in ways))

@@ -1,6 +1,7 @@
 """Running the shard step: on this machine's threads, or on any executor."""
 
 import threading
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -20,7 +21,9 @@ def run_shards(
     reader: VectorReader, folder: ShardFolder, shards: list[Shard], executor: Executor | None
 ) -> Stopwatch:
     """Returns the seconds of all tasks together. On an error, the shards that are finished stay."""
-    tasks, total, stopped = grouped(reader, shards), Stopwatch(), threading.Event()
+    tasks = grouped(reader, shards)
+    total = Stopwatch()
+    stopped = threading.Event()
     with (
         progress.bar("Encoding", sum(shard.stop - shard.start for shard in shards)) as advance,
         _or_local(executor, len(tasks)) as running,
@@ -67,4 +70,6 @@ def dask_executor(scheduler: str) -> Iterator[Executor]:
     except ImportError:
         raise ImportError("a Dask scheduler needs the extra: pip install 'tash-index[dask]'") from None
     with Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False) as client:
+        if not client.nthreads():
+            warnings.warn(f"waiting for workers: {scheduler} has none yet", stacklevel=3)
         yield client.get_executor(pure=False)

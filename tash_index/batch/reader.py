@@ -1,12 +1,9 @@
 """One streaming reader over files, folders and globs of vectors, in any supported format."""
 
 import copy
-import re
-import zipfile
-import zlib
+import warnings
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, Self
@@ -19,21 +16,25 @@ from pyarrow import fs
 from ..base import checks, progress
 from ..base.arrays import Array
 from ..base.parallel import map_chunks
-from ..storage.format import MAGIC, MARK, TRAILER
-from .formats import FORMATS, Columns, VectorFile
-from .formats.base import Rows, listed
+from .finding import SHARDS_ENDING, Inputs, find, find_files, is_index
+from .formats import Columns, VectorFile, format_of
+from .formats.base import InputError, Rows, listed, naming
 from .formats.fields import common_type, converted, plain_type
-from .locations import Location, Place
+from .locations import Location
 
-SHARDS_ENDING = ".shards"
-
-Inputs = Place | Iterable[Place]
+__all__ = [
+    "SHARDS_ENDING",
+    "Batch",
+    "InputError",
+    "Inputs",
+    "VectorReader",
+    "find_files",
+    "is_index",
+    "naming",
+    "read_vectors",
+]
 
 _TASK_VALUES = 1 << 23
-
-
-class InputError(ValueError):
-    """A file cannot be read as vectors. The message names the file, and the row if there is one."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class VectorReader:
     ) -> None:
         kept = [keep_columns] if isinstance(keep_columns, str) else keep_columns or ()
         self.columns = Columns(column, id_column, queries, tuple(dict.fromkeys(kept)))
-        self.locations = find_files(inputs, filesystem)
+        self.locations, self.left_out = find(inputs, filesystem)
         self.stamps = [location.stamp() for location in self.locations]
         opened = (self._inspect(self.locations[at]) for at in progress.rounds("Opening", len(self.locations)))
         self._files = [file for file in opened if file.rows]
@@ -80,16 +81,15 @@ class VectorReader:
         self.d = self._files[0].d
         self.has_keys = any(file.id_type is str for file in self._files)
         self.schema = _common_schema(self._files, self.columns.kept) if self.columns.kept else None
-        self.notes = list(dict.fromkeys(note for file in self._files for note in file.notes))
+        self.notes = [*self.left_out, *dict.fromkeys(note for file in self._files for note in file.notes)]
         self._starts = list(accumulate((file.rows for file in self._files), initial=0))
 
     def _inspect(self, location: Location) -> VectorFile:
         with naming(location):
-            if location.suffix not in FORMATS:
-                raise ValueError(f"its name does not end in one of {' '.join(FORMATS)}")
+            kind = format_of(location)
             if is_index(location):
                 raise ValueError("it is an index, not a file of vectors")
-            file = FORMATS[location.suffix](location, self.columns)
+            file = kind(location, self.columns)
             if file.rows:
                 checks.integer(file.d, "its dimension", 1, checks.MAX_D)
                 if self.columns.id is not None and file.id_type is None:
@@ -115,39 +115,56 @@ class VectorReader:
         start, stop, _ = slice(start, stop).indices(len(self))
         while start < stop:
             number = bisect_right(self._starts, start) - 1
-            file, first = self._files[number], self._starts[number]
+            file = self._files[number]
+            first = self._starts[number]
             end = min(stop, first + file.rows)
             with naming(file.location):
                 for rows in file.read(start - first, end - first):
                     count = len(rows.values)
                     inside = [cut - start for cut in cuts if start < cut < start + count]
                     for low, high in pairwise([0, *inside, count]):
-                        yield self._batch(rows, slice(low, high), start + low, start + low - first)
+                        yield self._batch(rows.part(low, high), start + low, start + low - first)
                     start += count
                 if start != end:
                     raise ValueError("it changed while it was being read")
 
-    def _batch(self, rows: Rows, part: slice, start: int, row: int) -> Batch:
-        """A part of the rows, checked. It begins at `start` of all the files, which is `row` of its own."""
-        vectors = _checked_vectors(rows.values[part], row)
+    def _batch(self, rows: Rows, start: int, row: int) -> Batch:
+        """The rows, checked. They begin at `start` of all the files, which is `row` of their own."""
+        vectors = _checked_vectors(rows.values, row)
         ids = np.arange(start, start + len(vectors))
         keys = columns = None
         if rows.ids is not None and self.has_keys:
-            keys = converted(rows.ids[part], pa.large_string())
-            _refuse(np.asarray(pc.equal(keys.fill_null(""), "")), row, "has no id")
+            keys = _checked_keys(rows.ids, row)
         elif rows.ids is not None:
-            ids = _checked_ids(rows.ids[part], row)
+            ids = _checked_ids(rows.ids, row)
         if self.schema is not None:
             kinds = zip(rows.kept, self.schema.types, strict=True)
-            columns = pa.table([converted(column[part], kind) for column, kind in kinds], schema=self.schema)
+            columns = pa.table([converted(column, kind) for column, kind in kinds], schema=self.schema)
         return Batch(start, vectors, ids, keys, columns)
+
+    def read_ids(self) -> pa.ChunkedArray:
+        """The whole id column, as int64 or strings, without decoding the vectors."""
+        if self.columns.id is None:
+            return pa.chunked_array([np.arange(len(self))])
+        checked = _checked_keys if self.has_keys else _checked_ids
+        parts = []
+        for file in self._files:
+            row = 0
+            with naming(file.location):
+                for ids in file.read_ids():
+                    parts.append(checked(ids, row))
+                    row += len(ids)
+        return pa.chunked_array(parts)
 
     def covering(self, start: int, stop: int) -> Self:
         """A copy that is cheap to send, because it can read only these rows."""
-        low, high = bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1)
+        low = bisect_right(self._starts, start) - 1
+        high = bisect_right(self._starts, stop - 1)
         part = copy.copy(self)
-        part._files, part._starts = self._files[low:high], self._starts[low : high + 1]
-        part.locations, part.stamps = [], []
+        part._files = self._files[low:high]
+        part._starts = self._starts[low : high + 1]
+        part.locations = []
+        part.stamps = []
         return part
 
     def entry_before(self, row: int) -> int:
@@ -155,7 +172,8 @@ class VectorReader:
         if row >= len(self):
             return len(self)
         number = bisect_right(self._starts, row) - 1
-        entries, first = self._files[number].entries, self._starts[number]
+        entries = self._files[number].entries
+        first = self._starts[number]
         return row if entries is None else first + entries[bisect_right(entries, row - first) - 1]
 
     def take(self, rows: Array | None = None) -> Array:
@@ -169,18 +187,21 @@ class VectorReader:
         with progress.bar("Reading", len(self)) as advance:
 
             def fill(task: slice) -> None:
-                for start, vectors, _, _ in self.batches(*spans[task.start]):
-                    low, high = np.searchsorted(wanted, [start, start + len(vectors)])
-                    result[low:high] = vectors[wanted[low:high] - start]
-                    advance(len(vectors))
+                for batch in self.batches(*spans[task.start]):
+                    low, high = np.searchsorted(wanted, [batch.start, batch.start + len(batch.ids)])
+                    result[low:high] = batch.vectors[wanted[low:high] - batch.start]
+                    advance(len(batch.ids))
 
             map_chunks(fill, len(spans), 1)
         return result
 
 
 def read_vectors(inputs: Inputs, column: str | None = None, *, queries: bool = False) -> Array:
-    """All the vectors of the inputs, as one float32 (n, d) array."""
-    return VectorReader(inputs, column, queries=queries).take()
+    """All the vectors of the inputs, as one float32 (n, d) array. Warns of files that it leaves out."""
+    reader = VectorReader(inputs, column, queries=queries)
+    for note in reader.left_out:
+        warnings.warn(note, stacklevel=2)
+    return reader.take()
 
 
 def _check_alike(files: list[VectorFile]) -> None:
@@ -200,7 +221,7 @@ def _common_schema(files: list[VectorFile], names: Sequence[str]) -> pa.Schema:
         for file in files[1:]:
             with naming(file.location):
                 kind = common_type([kind, file.kept_types[at]], name, is_text=is_text)
-        fields[name] = pa.string() if is_text and pa.types.is_null(kind) else kind
+        fields[name] = pa.string() if pa.types.is_null(kind) else kind
     return pa.schema(fields)
 
 
@@ -212,6 +233,12 @@ def _checked_vectors(values: Array, first: int) -> Array:
         if not cause:
             raise
         raise ValueError(f"row {first + int(place.removeprefix('row '))} {cause}") from None
+
+
+def _checked_keys(ids: pa.Array, first: int) -> pa.Array:
+    keys = converted(ids, pa.large_string())
+    _refuse(np.asarray(pc.equal(keys.fill_null(""), "")), first, "has no id")
+    return keys
 
 
 def _checked_ids(ids: pa.Array, first: int) -> Array:
@@ -226,57 +253,3 @@ def _checked_ids(ids: pa.Array, first: int) -> Array:
 def _refuse(bad: Array, first: int, cause: str) -> None:
     if bad.any():
         raise ValueError(f"row {first + bad.argmax()} {cause}")
-
-
-@contextmanager
-def naming(location: Location) -> Iterator[None]:
-    """Put the file's name before whatever goes wrong in reading it."""
-    try:
-        yield
-    except (
-        ValueError,
-        TypeError,
-        OSError,
-        EOFError,
-        zipfile.BadZipFile,
-        zlib.error,
-        pa.ArrowException,
-    ) as error:
-        raise InputError(f"{location}: {error}") from error
-
-
-def is_index(location: Location) -> bool:
-    """Whether the file ends as ours do. Reading it tells whether it is whole."""
-    with location.open() as file:
-        file.seek(max(file.size() - TRAILER.size, 0))
-        tail = file.read()
-    return bool(tail.startswith(MARK) and tail.endswith(MAGIC))
-
-
-def find_files(inputs: Inputs, filesystem: Any = None) -> list[Location]:
-    """The inputs in the order given, each folder and glob in natural order, and each file once."""
-    found: dict[tuple[str, str], Location] = {}
-    for given in inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]:
-        location = Location.of(given, filesystem)
-        for file in [location] if location.is_file else _vector_files(location):
-            found.setdefault((file.filesystem.type_name, file.path), file)
-    return list(found.values())
-
-
-def _vector_files(pattern: Location) -> list[Location]:
-    """Leaves out what tools put beside the data: markers, hidden files, and our own indexes."""
-    matches = [pattern] if pattern.is_folder else pattern.matches()
-    if not matches:
-        raise FileNotFoundError(f"there is no file or folder {pattern}")
-    files, fixed = [], re.split(r"[*?\[]", pattern.path)[0].rpartition("/")[0]
-    for match in matches:
-        is_folder = match.is_folder
-        for file in match.files() if is_folder else [match]:
-            parts = file.path.removeprefix(match.path.rstrip("/") if is_folder else fixed).split("/")
-            is_aside = any(part.startswith((".", "_")) and "=" not in part for part in parts)
-            is_note = file.suffix == ".txt" and not pattern.path.lower().endswith(".txt")
-            if file.suffix in FORMATS and not (is_aside or is_note or is_index(file)):
-                files.append(file)
-    if not files:
-        raise InputError(f"{pattern} holds no file whose name ends in one of {' '.join(FORMATS)}")
-    return files

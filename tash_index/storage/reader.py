@@ -70,7 +70,8 @@ def _verify(region: Region, descriptor: int | None = None) -> Region:
 
     if _FAISS_START.fullmatch(fetch(0, 8)):
         raise ValueError(
-            "it looks like a FAISS file: use TASHIndex.from_faiss(faiss.read_index(path)), or `tash convert`"
+            "it is not an Arrow file, but looks like a FAISS file: "
+            "use TASHIndex.from_faiss(faiss.read_index(path)), or `tash convert`"
         )
     if fetch(0, len(MAGIC)) != MAGIC:
         raise ValueError("it is not an Arrow file, or its start is damaged")

@@ -1,15 +1,18 @@
 """The streaming reader: every format gives the same rows, and bad input names its file and row."""
 
+import json
 import pickle
 import uuid
 from pathlib import Path
 
 import h5py
+import ml_dtypes
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather, fs
+from safetensors.numpy import save_file
 
 from tash_index.batch import InputError, VectorReader, read_vectors
 
@@ -36,6 +39,15 @@ def stream(path, x):
         writer.write_table(table, 7)
 
 
+def spark(x):
+    """Every other row is sparse."""
+    sparse = [{"type": 0, "size": len(v), "indices": v.nonzero()[0], "values": v[v != 0].tolist()} for v in x]
+    return [
+        sparse[n] if n % 2 else {"type": 1, "size": None, "indices": None, "values": v}
+        for n, v in enumerate(x.tolist())
+    ]
+
+
 WRITERS = {
     "a.parquet": lambda path, x: pq.write_table(pa.table({"n": x[:, 0], "v": lists(x)}), path, 16),
     "a.feather": lambda path, x: feather.write_feather(pa.table({"v": lists(x)}), path, chunksize=16),
@@ -48,6 +60,17 @@ WRITERS = {
     "a.IVECS": lambda path, x: vecs(path, x.astype(np.int32)),
     "a.fbin": lambda path, x: path.write_bytes(np.int32(x.shape).tobytes() + x.tobytes()),
     "a.hdf5": hdf5,
+    "batch-axis.npy": lambda path, x: np.save(path, x[:, None]),
+    "wide.parquet": lambda path, x: pq.write_table(
+        pa.table({f"v{n}": x[:, n] for n in (5, 0, 1, 2, 3, 4)}), path, 16
+    ),
+    "nested.parquet": lambda path, x: pq.write_table(
+        pa.table({"a": [[{"b": {"v": v}}] for v in x]}), path, 16
+    ),
+    "spark.parquet": lambda path, x: pq.write_table(pa.table({"features": spark(x)}), path, 16),
+    "text.parquet": lambda path, x: pq.write_table(pa.table({"v": list(map(str, x.tolist()))}), path, 16),
+    "a.safetensors": lambda path, x: save_file({"v": x.astype(ml_dtypes.bfloat16), "bias": x[0]}, path),
+    "a.jsonl": lambda path, x: path.write_text("\n".join(json.dumps({"v": v}) for v in x.tolist())),
     "a.csv": lambda path, x: np.savetxt(path, x, delimiter=","),
     "a.tsv": lambda path, x: np.savetxt(path, x, "%g", delimiter="\t"),
 }
@@ -261,3 +284,91 @@ def test_uuids_become_strings(tmp_path, kind):
     pq.write_table(pa.table({"v": lists(X), "id": column}), tmp_path / "a.parquet")
     (batch,) = VectorReader(tmp_path, id_column="id").batches(3)
     assert batch.keys.to_pylist() == list(map(str, ids[3:]))
+
+
+def test_categorical_ids(tmp_path):
+    names = pa.array([f"doc {n}" for n in range(50)], pa.string_view())
+    ids = pa.DictionaryArray.from_arrays(pa.array(range(49, -1, -1), pa.uint32()), names)
+    feather.write_feather(pa.table({"id": ids, "v": lists(X)}), tmp_path / "a.arrow")
+    (batch,) = VectorReader(tmp_path, id_column="id")
+    assert batch.keys.to_pylist() == names.to_pylist()[::-1]
+    assert VectorReader(tmp_path, id_column="id").read_ids().to_pylist() == batch.keys.to_pylist()
+
+
+def test_a_sparse_index_beyond_the_size(tmp_path):
+    rows = spark(X)
+    rows[7]["size"] = 2
+    pq.write_table(pa.table({"features": rows}), tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="row 7 is a sparse vector with an index beyond"):
+        read_vectors(tmp_path)
+
+
+TOKENS = np.arange(800).reshape(50, 16).tolist()
+
+
+@pytest.mark.parametrize("embedding", [lists(X), list(map(str, X.tolist()))])
+def test_tokens_are_no_rival_of_an_embedding(tmp_path, embedding):
+    pq.write_table(pa.table({"input_ids": TOKENS, "embedding": embedding}), tmp_path / "a.parquet")
+    reader = VectorReader(tmp_path)
+    np.testing.assert_array_equal(reader.take(), X)
+    assert "'input_ids'" in reader.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"input_ids": TOKENS}, "looks like tokens.*--column"),
+        ({"other": TOKENS, "embedding": [v.tobytes() for v in X]}, "'embedding' may hold the vectors"),
+        ({"clip": lists(X + 0.5), "embedding": lists(X)}, "'clip', 'embedding'.*--column"),
+        ({"price": X[:, 0], "weight": X[:, 1]}, "not named like v0.*'1-2'"),
+        ({"text": ["a"] * 50}, "no column of vectors"),
+    ],
+)
+def test_a_doubtful_column_is_not_taken(tmp_path, columns, cause):
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    with pytest.raises(InputError, match=cause):
+        VectorReader(tmp_path)
+
+
+@pytest.mark.parametrize("state", [True, False])
+def test_a_hugging_face_folder_is_read_once(tmp_path, state):
+    for name in ("data-00000-of-00001", "cache-0123456789abcdef", *["data-00000-of-00002"] * state):
+        stream(tmp_path / f"{name}.arrow", X)
+    if state:
+        (tmp_path / "state.json").write_text('{"_data_files": [{"filename": "data-00000-of-00001.arrow"}]}')
+    reader = VectorReader(tmp_path)
+    assert len(reader) == len(X) and "cache-0123456789abcdef.arrow" in reader.notes[0]
+
+
+def test_no_file_of_a_folder_is_left_out_in_silence(tmp_path):
+    np.save(tmp_path / "a.npy", X)
+    np.save(tmp_path / "empty.npy", np.array([]))
+    others = ["_b.npy", "c.csv.xz", "d.txt", "metadata.jsonl"]
+    for name in (*others, "_SUCCESS", "README.md"):
+        (tmp_path / name).write_text("x")
+    with pytest.warns(UserWarning, match="left out") as caught:
+        np.testing.assert_array_equal(read_vectors(tmp_path), X)
+    said = " ".join(str(warning.message) for warning in caught)
+    assert all(name in said for name in others) and "README" not in said and "SUCCESS" not in said
+
+
+def test_a_delta_table_with_old_files_is_refused(tmp_path):
+    WRITERS["a.parquet"](tmp_path / "a.parquet", X)
+    (tmp_path / "_delta_log").mkdir()
+    (tmp_path / "_delta_log" / "000.json").write_text('{"add":{}}')
+    assert len(VectorReader(tmp_path)) == len(X)
+    (tmp_path / "_delta_log" / "001.json").write_text('{"remove":{}}')
+    with pytest.raises(InputError, match="Delta table"):
+        VectorReader(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["run[1]/*.npy", "run[1]", "run[1]/a[2].npy", "*/a[2].npy", "r[tu]n?1?/a*"]
+)
+@pytest.mark.parametrize("remote", [False, True])
+def test_brackets_in_names(tmp_path, monkeypatch, pattern, remote):
+    monkeypatch.chdir(tmp_path)
+    Path("run[1]").mkdir()
+    np.save("run[1]/a[2].npy", X)
+    filesystem = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()) if remote else None
+    assert list(map(str, VectorReader(pattern, filesystem=filesystem).locations)) == ["run[1]/a[2].npy"]

@@ -1,7 +1,10 @@
 """What the reader asks of a format."""
 
+import zipfile
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -12,10 +15,35 @@ from ..locations import Location
 _BATCH_VALUES = 1 << 19  # decodes fastest, since it stays in cache
 
 
+class InputError(ValueError):
+    """A file cannot be read as vectors. The message names the file, and the row if there is one."""
+
+
+@contextmanager
+def naming(location: Location) -> Iterator[None]:
+    """Put the file's name before whatever goes wrong in reading it."""
+    try:
+        yield
+    except (
+        ValueError,
+        TypeError,
+        OSError,
+        EOFError,
+        zipfile.BadZipFile,
+        zlib.error,
+        pa.ArrowException,
+    ) as error:
+        raise InputError(f"{location}: {error}") from error
+
+
 class Rows(NamedTuple):
     values: Array  # numbers of shape (n, d)
     ids: pa.Array | None = None
     kept: Sequence[pa.Array] = ()  # one for each of `Columns.kept`
+
+    def part(self, start: int, stop: int) -> "Rows":
+        ids = None if self.ids is None else self.ids[start:stop]
+        return Rows(self.values[start:stop], ids, [column[start:stop] for column in self.kept])
 
 
 class Columns(NamedTuple):
@@ -50,6 +78,10 @@ class VectorFile(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> Iterator[Rows]:
         """These rows, about `batch_rows` at a time."""
+
+    def read_ids(self) -> Iterator[pa.Array]:
+        """The id column in parts, if the format has one, without decoding the vectors."""
+        return iter(())
 
     @property
     def batch_rows(self) -> int:

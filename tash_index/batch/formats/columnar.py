@@ -1,84 +1,99 @@
-"""Parquet and Arrow tables with a list of numbers in each row."""
+"""Parquet and Arrow tables."""
 
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate, islice
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...base.arrays import Array
-from .base import Columns, Rows, VectorFile, named, only
+from ..delimited import HEAD_ROWS
+from .base import Columns, Rows, VectorFile
+from .cells import Path, RowError, column_at, counting_from, holds_vectors, is_list, name_of
 from .fields import id_type, plain_type
+from .tables import select
 
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
-_READ_BUFFER = 1 << 20  # without one, Arrow reads a row group's whole column at once
+_READ_BUFFER = 1 << 17  # for each column; without one, Arrow reads a row group's whole column at once
+_ID_ROWS = 1 << 16
+
+IpcReader = pa.ipc.RecordBatchStreamReader | pa.ipc.RecordBatchFileReader
 
 
-def _holds_vectors(kind: Any) -> bool:
-    kind = getattr(kind, "storage_type", kind)
-    return isinstance(kind, _LISTS) and (
-        pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)
-    )
+def _inner_paths(path: Path, kind: pa.DataType) -> Iterator[Path]:
+    """The fields of a struct, or of a list of structs, at any depth."""
+    if pa.types.is_struct(kind) and not holds_vectors(kind):
+        for field in kind:
+            yield (*path, field.name)
+            yield from _inner_paths((*path, field.name), field.type)
+    elif is_list(kind) and hasattr(kind, "value_type"):
+        yield from _inner_paths((*path, None), kind.value_type)
 
 
 class _Table(VectorFile):
     entries: list[int]
 
-    def _choose(self, schema: Any, columns: Columns, sizes: list[int]) -> None:
+    def _choose(self, schema: pa.Schema, columns: Columns, sizes: list[int]) -> None:
         """`sizes` are the rows in each part of the file that can be read alone."""
-        candidates = [field.name for field in schema if _holds_vectors(field.type)]
-        self._names = [only(columns.vector, candidates, "list-of-numbers column")]
-        if columns.id is not None:
-            field = schema.field(named(columns.id, schema.names))
-            self._names, self.id_type = [*self._names, field.name], id_type(field.type, field.name)
-        kept = [schema.field(named(name, schema.names)) for name in columns.kept]
-        self._kept = [field.name for field in kept]
-        self.kept_types = [plain_type(field.type) for field in kept]
-        self._read = list(dict.fromkeys([*self._names, *self._kept]))
         *self.entries, self.rows = accumulate(sizes, initial=0)
         self.d = 0
-        for batch in islice(filter(len, self._batches(0, 1)), 1):
-            self.d = len(self._lists(batch)[0].as_py() or ())
-            if not self.d:
-                raise ValueError("row 0 is null or empty")
+        if not self.rows:
+            return
+        # The columns as users count them come first, and then the fields inside them.
+        paths: list[Path] = [(name,) for name in schema.names]
+        paths += [path for field in schema for path in _inner_paths((field.name,), field.type)]
+        if len({*schema.names}) < len(schema.names):
+            raise ValueError("some of its columns have the same name")
+        head = partial(self._head_column, schema, self._head(schema.names, columns))
+        self._selection = selection = select(columns, paths, head)
+        self._roots = list(dict.fromkeys(name_of(path[:1]) for path in selection.vector + selection.beside))
+        self.d = selection.dimension(head)
+        if selection.id is not None:
+            self.id_type = id_type(head(selection.id).type, name_of(selection.id))
+        self.kept_types = [plain_type(head(path).type) for path in selection.kept]
+        if not selection.is_list:
+            self.names = [name_of(path).casefold() for path in selection.vector]
+        if selection.note:
+            self.notes.append(selection.note)
+
+    def _head(self, names: list[str], columns: Columns) -> pa.RecordBatch:
+        """The first rows. Where the vector's column is named, the others, perhaps images, stay unread."""
+        wanted = [columns.vector] if columns.vector in names else names
+        return next(filter(len, self._batches(0, HEAD_ROWS, wanted)))[:HEAD_ROWS]
+
+    @staticmethod
+    def _head_column(schema: pa.Schema, head: pa.RecordBatch, path: Path) -> pa.Array:
+        """Empty, but of the right type, if it was not read or its rows have several entries each."""
+        if head.schema.get_field_index(path[0]) >= 0:
+            try:
+                return column_at(head, path)
+            except RowError:
+                return column_at(head[:0], path)
+        field = schema.field(path[0])
+        return column_at(pa.record_batch({field.name: pa.nulls(0, field.type)}), path)
 
     @abstractmethod
-    def _batches(self, part: int, rows: int) -> Iterator[Any]:
-        """Record batches from this part to the end, of about `rows` rows if there is a choice."""
-
-    def _lists(self, batch: Any) -> Any:
-        column = batch.column(self._names[0])
-        return getattr(column, "storage", column)
+    def _batches(self, part: int, rows: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+        """These columns from this part to the end, about `rows` rows at a time if there is a choice."""
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
         part = bisect_right(self.entries, start) - 1
         first = self.entries[part]
-        for batch in self._batches(part, self.batch_rows):
+        for batch in self._batches(part, self.batch_rows, self._roots):
             for low, high in self.spans(max(start, first), min(stop, first + len(batch))):
-                rows = batch.slice(low - first, high - low)
-                ids = rows.column(self._names[1]) if self.id_type else None
-                yield Rows(self._matrix(self._lists(rows), low), ids, [rows[name] for name in self._kept])
+                with counting_from(low):
+                    rows = self._selection.rows(partial(column_at, batch[low - first : high - first]), self.d)
+                yield rows
             first += len(batch)
             if first >= stop:
                 return
 
-    def _matrix(self, lists: Any, first: int) -> Array:
-        lengths = lists.value_lengths().fill_null(-1).to_numpy()
-        for row in np.flatnonzero(lengths != self.d)[:1]:
-            cause = (
-                "is null" if lengths[row] < 0 else f"has {lengths[row]:,} values, but row 0 has {self.d:,}"
-            )
-            raise ValueError(f"row {first + row} {cause}")
-        values = lists.flatten()
-        if values.null_count:
-            row, column = divmod(values.is_null().index(True).as_py(), self.d)
-            raise ValueError(f"row {first + row} holds a null in column {column}")
-        return values.to_numpy().reshape(-1, self.d)
+    def read_ids(self) -> Iterator[pa.Array]:
+        if path := self._selection.id:
+            for batch in self._batches(0, _ID_ROWS, [name_of(path[:1])]):
+                yield column_at(batch, path)
 
 
 class ParquetFile(_Table):
@@ -88,16 +103,16 @@ class ParquetFile(_Table):
             self._choose(file.schema_arrow, columns, sizes)
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self) -> Iterator[pq.ParquetFile]:
         with self.location.open() as file:
             yield pq.ParquetFile(
                 file, buffer_size=_READ_BUFFER, pre_buffer=False, page_checksum_verification=True
             )
 
-    def _batches(self, part: int, rows: int) -> Iterator[Any]:
+    def _batches(self, part: int, rows: int, names: list[str]) -> Iterator[pa.RecordBatch]:
         with self._open() as file:
             for group in range(part, file.num_row_groups):
-                yield from file.iter_batches(rows, [group], self._read, use_threads=False)
+                yield from file.iter_batches(rows, [group], names, use_threads=False)
 
 
 class ArrowFile(_Table):
@@ -108,21 +123,21 @@ class ArrowFile(_Table):
             self._choose(reader.schema, columns, [len(batch) for batch in _from_part(reader, 0)])
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self) -> Iterator[IpcReader]:
         with pa.memory_map(self.location.path) if self.location.is_local else self.location.open() as file:
             is_stream = file.read(6) != b"ARROW1"
             file.seek(0)
             yield pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
 
-    def _batches(self, part: int, rows: int) -> Iterator[Any]:
+    def _batches(self, part: int, rows: int, names: list[str]) -> Iterator[pa.RecordBatch]:
         with self._open() as reader:
             for batch in _from_part(reader, part):
-                chosen = batch.select(self._read)
+                chosen = batch.select(names)
                 chosen.validate(full=True)  # Arrow trusts a file's offsets
                 yield chosen
 
 
-def _from_part(reader: Any, part: int) -> Iterator[Any]:
+def _from_part(reader: IpcReader, part: int) -> Iterator[pa.RecordBatch]:
     if isinstance(reader, pa.ipc.RecordBatchStreamReader):
         return islice(reader, part, None)
     return map(reader.get_batch, range(part, reader.num_record_batches))

@@ -1,7 +1,8 @@
-"""Formats that hold a bare matrix: NumPy's, TEXMEX's `.fvecs`, DiskANN's `.fbin`, and HDF5."""
+"""Formats that hold a bare matrix: NumPy's, TEXMEX's `.fvecs`, DiskANN's `.fbin`, HDF5, safetensors."""
 
+import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,6 +30,13 @@ def _check_size(size: int, expected: int, rows: int, d: int) -> None:
         )
 
 
+def _matrix_shape(shape: Sequence[int]) -> tuple[int, int] | None:
+    """Rows and dimension, without the axes of length 1 that a model's batches leave."""
+    if len(shape) > 1 and max(shape[1:]) == math.prod(shape[1:]):
+        return shape[0], max(shape[1:])
+    return None
+
+
 class _Matrix(VectorFile):
     """Rows that lie end to end after a header."""
 
@@ -52,7 +60,8 @@ class BinFile(_Matrix):
     def inspect(self, columns: Columns) -> None:
         with self._open() as file:
             self.rows, self.d = _values(file, 0, "<u4", 2).tolist()
-        self._offset, self._dtype = 8, np.dtype(BIN_TYPES[self.location.suffix])
+        self._offset = 8
+        self._dtype = np.dtype(BIN_TYPES[self.location.suffix])
         _check_size(self.location.size, 8 + self.rows * self.d * self._dtype.itemsize, self.rows, self.d)
 
 
@@ -60,7 +69,8 @@ class VecsFile(_Matrix):
     """Each row starts with its length."""
 
     def inspect(self, columns: Columns) -> None:
-        self._dtype, self.rows, self.d = np.dtype(VECS_TYPES[self.location.suffix]), 0, 0
+        self._dtype = np.dtype(VECS_TYPES[self.location.suffix])
+        self.rows = self.d = 0
         if size := self.location.size:
             with self._open() as file:
                 self.d = int(_values(file, 0, "<u4", 1)[0])
@@ -89,14 +99,19 @@ class NpyFile(_Matrix):
         if self.location.suffix == ".npz":
             with self.location.open() as file, zipfile.ZipFile(file) as archive:
                 names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-                names = [name for name in names if len(_npy_header(archive.open(f"{name}.npy"))[0]) == 2]
-            self._member, self.entries = only(columns.vector, names, "matrix") + ".npy", [0]
+                names = [name for name in names if _matrix_shape(_npy_header(archive.open(f"{name}.npy"))[0])]
+            self._member = only(columns.vector, names, "matrix") + ".npy"
+            self.entries = [0]
         with self._open() as file:
             shape, self._by_column, self._dtype = _npy_header(file)
             self._offset = file.tell()
-        if self._dtype.kind not in "fiub" or len(shape) not in (1, 2):
+        if self._dtype == "V2":
+            raise ValueError("it holds pairs of bytes, as NumPy saves bfloat16: save float32 or safetensors")
+        # One axis is one vector, or none if it is empty.
+        matrix = (min(shape[0], 1), shape[0]) if len(shape) == 1 else _matrix_shape(shape)
+        if self._dtype.kind not in "fiub" or matrix is None:
             raise ValueError(f"it holds {self._dtype} of shape {shape}, not a matrix of numbers")
-        self.rows, self.d = (1, *shape)[-2:]
+        self.rows, self.d = matrix
         if self._member is None:
             expected = self._offset + self.rows * self.d * self._dtype.itemsize
             _check_size(self.location.size, expected, self.rows, self.d)
@@ -130,10 +145,11 @@ class Hdf5File(_Matrix):
         with self._open() as file:
             names: list[str] = []
             file.visit(names.append)
-            names = [name for name in names if getattr(file[name], "ndim", 0) == 2]
+            shapes = {name: _matrix_shape(getattr(file[name], "shape", None) or ()) for name in names}
+            matrices = {name: shape for name, shape in shapes.items() if shape}
             usual = "test" if columns.queries else "train"
-            self._name = only(columns.vector or (usual if usual in names else None), names, "matrix")
-            self.rows, self.d = file[self._name].shape
+            self._name = only(columns.vector or (usual if usual in matrices else None), [*matrices], "matrix")
+            self.rows, self.d = matrices[self._name]
             distance = file.attrs.get("distance", "euclidean")
         if not columns.queries and distance not in ("euclidean", b"euclidean"):
             self.notes.append(f"the file names its distance as {distance!s}: see --metric")
@@ -146,4 +162,34 @@ class Hdf5File(_Matrix):
             yield opened
 
     def _slice(self, file: Any, start: int, stop: int) -> Array:
-        return file[self._name][start:stop]
+        return file[self._name][start:stop].reshape(-1, self.d)
+
+
+class SafetensorsFile(_Matrix):
+    def inspect(self, columns: Columns) -> None:
+        if not self.location.is_local:
+            raise ValueError("safetensors are read from local files only")
+        with self._open() as file:
+            shapes = {name: _matrix_shape(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+            matrices = {name: shape for name, shape in shapes.items() if shape}
+            self._name = only(columns.vector, [*matrices], "matrix")
+            self.rows, self.d = matrices[self._name]
+            kind = file.get_slice(self._name).get_dtype()
+        if kind not in ("F64", "F32", "F16", "BF16", "BOOL") and kind[0] not in "IU":
+            raise ValueError(f"it holds {kind}: save float32, float16 or bfloat16")
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        try:
+            import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+            from safetensors import SafetensorError, safe_open
+        except ImportError:
+            raise ImportError("safetensors need the extra: pip install 'tash-index[safetensors]'") from None
+        try:
+            with safe_open(self.location.path, "numpy") as file:
+                yield file
+        except SafetensorError as error:
+            raise ValueError(str(error)) from error
+
+    def _slice(self, file: Any, start: int, stop: int) -> Array:
+        return file.get_slice(self._name)[start:stop].reshape(-1, self.d)

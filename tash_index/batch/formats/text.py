@@ -1,224 +1,242 @@
-"""CSV and TSV: a number in each cell, or a whole vector such as "[0.1, 0.2]" in one."""
+"""CSV, TSV and word vectors: a number in each cell, or a whole vector such as "[0.1, 0.2]" in one.
+
+Arrow parses each block. Python's `csv` steps in for a block that Arrow refuses, to pass over empty rows and
+uneven spacing or else to name the bad line.
+"""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import dropwhile, islice, pairwise
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from ...base.arrays import Array
-from ..delimited import HEAD_ROWS, Line, best_separator, lines
-from .base import Columns, Rows, VectorFile, listed, named, only
-from .fields import spelled_type
+from ..delimited import Line, lines, raw_lines
+from .base import Columns, Rows, named
+from .blocks import Block, BlockFile
+from .cells import RowError, dimension, list_matrix, parsed_numbers
+from .choosing import Profile, asked_choice, choose
+from .fields import common_type, spelled_id_type, spelled_type
+from .heading import Heading, find_separator, has_decimal_commas, profile, read_heading
+from .quoting import QuoteError, check_quotes, swallowing_row
 
-_NUMBER = re.compile(r"\s*[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)\s*", re.IGNORECASE)
-_INTEGER = re.compile(r"\s*(0|-?[1-9][0-9]{0,18})\s*")
-_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
-_MISSING = re.compile(r"\s*(|na|n/a|#n/a|null|none)\s*", re.IGNORECASE)
-_BOOKKEEPING = re.compile(r"|unnamed: 0|(.*[_ ])?(id|key|index|label|class|target)|row|idx", re.IGNORECASE)
-_NUMBERED = re.compile(r"(\D*)\d+")
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|average):?\s*", re.IGNORECASE)
-_LEAST_COUNTING_ROWS = 16
-_BATCH_CELLS = 1 << 17
+
+Cells = dict[int, pa.Array]  # columns of text, by position
 
 
-def _items(cell: str) -> list[str]:
-    return cell.strip().strip("[]{}()").replace(",", " ").split()
-
-
-def _numbers_in(cell: str) -> int:
-    if _NUMBER.fullmatch(cell):
-        return 1
-    items = _items(cell)
-    is_list = cell.lstrip().startswith(("[", "{", "(")) or len(items) > 2
-    return len(items) if is_list and all(map(_NUMBER.fullmatch, items)) else 0
-
-
-def _sense(cells: list[str]) -> int:
-    """A row that splits into numbers beats the same row read as one list."""
-    return sum(2 * count - (count > 1) for count in map(_numbers_in, cells)) if cells[1:] else 0
-
-
-def _counts_up(cells: list[str]) -> bool:
-    return all(map(_INTEGER.fullmatch, cells)) and all(int(b) - int(a) == 1 for a, b in pairwise(cells))
-
-
-def _is_default_header(cells: list[str], below: list[Line]) -> bool:
-    """pandas names a matrix's columns 0, 1, 2..."""
-    numbers = [cell.strip() for cell in cells if _NUMBER.fullmatch(cell)]
-    if numbers[:2] != ["0", "1"] or not _counts_up(numbers) or not below:
-        return False
-    after = [cell for cell in below[0].cells if _NUMBER.fullmatch(cell)]
-    if len(after) > len(numbers) or any("." in cell or "," in cell for cell in after):
-        return True
-    return len(numbers) >= _LEAST_COUNTING_ROWS and not _counts_up(after)
-
-
-def _split_head(head: list[Line]) -> tuple[list[str] | None, list[Line]]:
-    """The column names, if any, and the first rows of data. Titles and comments above them are dropped."""
-    counts = [sum(map(_numbers_in, line.cells)) for line in head]
-    usual = Counter(count for count in reversed(counts) if count).most_common(1)
-    first = 0
-    for line, count in zip(head, counts, strict=True):
-        is_text = not count and not all(map(_MISSING.fullmatch, line.cells[1:] or line.cells))
-        is_dated_title = count == 1 and usual[0][1] > 1 and usual[0][0] > 2 and not _numbers_in(line.cells[0])
-        if not (is_text or is_dated_title or _is_default_header(line.cells, head[first + 1 :])):
-            break
-        first += 1
-    above, data = head[:first], head[first:]
-    if above and not data and len(above) > 1:
-        raise ValueError("it has no rows of numbers")
-    widths = Counter(len(line.cells) for line in data).most_common(1)
-    names = [line.cells for line in above if not widths or len(line.cells) >= widths[0][0]]
-    # A title above the names has fewer cells, and a row of units below them repeats itself.
-    return max(reversed(names), key=lambda cells: len(set(cells)), default=None), data
-
-
-class TextFile(VectorFile):
-    entries = (0,)
+class TextFile(BlockFile):
     is_untyped = True
 
     def inspect(self, columns: Columns) -> None:
-        self._separator = best_separator(self.location, _sense)
-        header, head = _split_head(list(islice(lines(self.location, self._separator), HEAD_ROWS)))
+        try:
+            self._inspect(columns, quoted=True)
+        except QuoteError as stray:
+            try:
+                self._inspect(columns, quoted=False)
+            except ValueError as error:
+                raise ValueError(f'{stray}; and if " is not a quote, {error}') from None
+
+    def _inspect(self, columns: Columns, quoted: bool) -> None:
         self.rows = self.d = 0
-        if not head:
+        self.notes = []
+        self._quoted = quoted
+        head = self.head(quoted)
+        self._separator = find_separator(head)
+        if quoted:
+            check_quotes(head, self._separator, 1)
+        heading = read_heading(head, self._separator, quoted)
+        if not heading.rows:
             return
-        self._first_line = head[0].number
-        self._width = (
-            len(header) if header else Counter(len(line.cells) for line in head).most_common(1)[0][0]
-        )
-        names = [name.strip() for name in header or map(str, range(1, self._width + 1))]
-        cells = [[line.cells[at] for line in head if at < len(line.cells)] for at in range(self._width)]
-        self._id = None if columns.id is None else _position(columns.id, names)
-        self._choose(columns.vector, names, cells, header is not None)
-        self._count()
-        self._kept = [_position(name, names) for name in columns.kept]
-        self.kept_types = [spelled_type(_cells(self._lines(), at), self._decimal_comma) for at in self._kept]
+        self._choose(heading, columns)
+        first_line = heading.rows[0].number
+        rows = raw_lines(head, self._separator, quoted=quoted)
+        self._parsed_width = len(next(line for line in rows if line.number == first_line).cells)
+        self._irregular: set[int] = set()  # the offsets of the blocks that are not for Arrow
+        self._totals_line: int | None = None
+        self.survey(head, first_line, quoted)
 
-    def _choose(self, wanted: str | None, names: list[str], cells: list[list[str]], has_header: bool) -> None:
-        """Decide which columns hold the vector, from their names and first cells."""
-        others = [at for at in range(self._width) if at != self._id]
-        sizes = {at: max(map(_numbers_in, cells[at]), default=0) for at in others}
-        lists = [names[at] for at in others if sizes[at] > 1]
-        has_long_list = max(sizes.values(), default=0) >= max(list(sizes.values()).count(1), 2)
-        span = re.fullmatch(r"(\d+)-(\d+)", wanted or "")
-        self._in_one_cell = not span and (bool(wanted) or has_long_list)
-        if span:
-            self._columns = list(range(int(span[1]) - 1, int(span[2])))
-            if not self._columns or not set(self._columns) <= set(others):
-                raise ValueError(f"columns {wanted} are not among its {self._width}, or include the id")
-        elif self._in_one_cell:
-            self._columns = [named(only(wanted, lists, "list-of-numbers column"), names)]
-        else:
-            self._columns = (
-                _named_columns(others, names, sizes) if has_header else _bare_columns(sizes, cells)
+        if heading.promised_rows not in (None, self.rows):
+            raise ValueError(
+                f"its first line promises {heading.promised_rows:,} rows, but it has {self.rows:,}"
             )
-        if not self._columns:
-            raise ValueError("it has no columns of numbers")
-        if not self._in_one_cell and (rest := [names[at] for at in others if at not in self._columns]):
-            self.notes.append(f"not part of the vectors: column {listed(rest)} (see --id-column, --column)")
-        first = cells[self._columns[0]]
-        self.d = len(_items(first[0])) if self._in_one_cell else len(self._columns)
-        self._decimal_comma = False
-        if not self._in_one_cell:
-            self.names = [names[at].casefold() for at in self._columns] if has_header else None
-            self._find_decimal_mark([cell for at in self._columns for cell in cells[at]])
+        if self.rows > 1 and self._totals_line:
+            raise ValueError(
+                f"line {self._totals_line} looks like a spreadsheet's totals: delete it, or move it up"
+            )
+        if heading.titles:
+            self.notes.append(
+                f"taken for titles or units, not rows: line {', '.join(map(str, heading.titles))}"
+            )
 
-    def _find_decimal_mark(self, cells: list[str]) -> None:
-        marked = [cell for cell in cells if ("," in cell or "." in cell) and _NUMBER.fullmatch(cell)]
-        self._decimal_comma = any("," in cell for cell in marked)
-        among_integers = self._separator != "," and 0 < 2 * len(marked) < len(cells)
-        if (self._decimal_comma or among_integers) and all(map(_THOUSANDS.fullmatch, marked)):
-            raise ValueError(f"{marked[0]!r} may have a mark for decimals or thousands: save plain numbers")
-
-    def _lines(self) -> Iterator[Line]:
-        return dropwhile(lambda line: line.number < self._first_line, lines(self.location, self._separator))
-
-    def _count(self) -> None:
+    def _choose(self, heading: Heading, columns: Columns) -> None:
+        """Decide which columns to read, and how."""
+        self._width = heading.width
+        names = heading.names or [str(number) for number in range(1, self._width + 1)]
+        cells = heading.columns()
+        self._id = None if columns.id is None else _position(columns.id, names)
+        self._kept = [_position(name, names) for name in columns.kept]
+        if columns.vector is None:
+            profiles = list(map(profile, names, cells))
+            if heading.promised_rows is not None:  # words, even if they spell numbers
+                profiles[0] = Profile(names[0], "other")
+            choice = choose(profiles, self._id, self._kept, is_text=True, has_names=bool(heading.names))
+        else:
+            choice = asked_choice(columns.vector, names, self._id)
+        self._vector = choice.positions
+        self._is_list = choice.is_list
+        if choice.note:
+            self.notes.append(choice.note)
         self.id_type = None if self._id is None else int
-        needed = max(self._columns[-1], self._id or 0) + 1
-        for number, cells in self._lines():
-            if not needed <= len(cells) <= self._width:
-                raise ValueError(f"row {self.rows} (line {number}) has {len(cells)} cells, not {self._width}")
-            if self._id is not None and not _is_int64(cells[self._id]):
-                self.id_type = str
-            self.rows += 1
-        if self.rows > 1 and _TOTAL.fullmatch(cells[0]):
-            raise ValueError(f"line {number} looks like a spreadsheet's totals: delete it, or move it up")
+        self.kept_types = [pa.null()] * len(self._kept)
+        if choice.is_list:
+            self._decimal_comma = self._separator == ";" and any(
+                "," in cell for at in self._kept for cell in cells[at]
+            )
+            try:
+                self.d = dimension(pa.array(cells[self._vector[0]]))
+            except RowError as error:
+                raise ValueError(f"row 0 (line {heading.rows[0].number}) {error.cause}") from None
+        else:
+            self.d = len(self._vector)
+            self.names = [names[at].casefold() for at in self._vector] if heading.names else None
+            numbers = [cell for at in self._vector for cell in cells[at]]
+            self._decimal_comma = has_decimal_commas(numbers, self._separator)
 
     @property
-    def batch_rows(self) -> int:
-        return _BATCH_CELLS // max(self.d, 1) + 1
+    def _beside(self) -> list[int]:
+        """The id and the kept columns."""
+        return self._kept if self._id is None else [self._id, *self._kept]
 
-    def read(self, start: int, stop: int) -> Iterator[Rows]:
-        remaining = islice(self._lines(), start, stop)
-        for low, high in self.spans(start, stop):
-            batch, ids = list(islice(remaining, high - low)), None
-            if self.id_type and self._id is not None:
-                ids = pa.array([self.id_type(line.cells[self._id]) for line in batch])
-            values = np.array([self._vector(row, line) for row, line in enumerate(batch, low)])
-            yield Rows(values, ids, [_cells(batch, at) for at in self._kept])
+    def _by_arrow(self, data: bytes, texts: Iterable[int], numbers: Iterable[int] = ()) -> Cells:
+        types = dict.fromkeys(numbers, pa.float32()) | dict.fromkeys(texts, pa.string())
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=len(data) + 1,
+                column_names=list(map(str, range(self._parsed_width))),
+            ),
+            pyarrow.csv.ParseOptions(delimiter=self._separator, quote_char='"' if self._quoted else False),
+            pyarrow.csv.ConvertOptions(
+                column_types={str(at): kind for at, kind in types.items()},
+                include_columns=list(map(str, types)),
+                null_values=[],
+                decimal_point="," if self._decimal_comma else ".",
+            ),
+        )
+        columns = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table)
+        return dict(zip(types, columns, strict=True))
 
-    def _vector(self, row: int, line: Line) -> Array:
-        cells = [line.cells[at] for at in self._columns]
-        cells = _items(cells[0]) if self._in_one_cell else cells
-        where = f"row {row} (line {line.number})"
-        if len(cells) != self.d:
-            raise ValueError(f"{where} has {len(cells):,} values, but row 0 has {self.d:,}")
-        vector = self._parsed(cells)
-        if vector is None:
-            bad = next(cell for cell in cells if self._parsed([cell]) is None)
-            marks = ", since other rows have decimal commas" * (self._decimal_comma and "." in bad)
-            raise ValueError(f"{where} holds {bad!r}, which is not a finite number{marks}")
-        return vector
+    def _lines(self, block: Block, data: bytes) -> Iterator[Line]:
+        """The block's rows, each filled up to the table's width."""
+        needed = max(self._vector if self._id is None else [self._id, *self._vector]) + 1
+        for row, line in enumerate(
+            lines(data, self._separator, quoted=self._quoted, first=block.line), block.row
+        ):
+            if not needed <= len(line.cells) <= self._width:
+                kind = QuoteError if any("\n" in cell for cell in line.cells) else ValueError
+                raise kind(f"row {row} (line {line.number}) has {len(line.cells)} cells, not {self._width}")
+            line.cells.extend([""] * (self._width - len(line.cells)))
+            yield line
 
-    def _parsed(self, cells: list[str]) -> Array | None:
-        if self._decimal_comma:  # a point could then mark thousands
-            cells = [cell.replace(".", "?").replace(",", ".") for cell in cells]
+    def count(self, block: Block, data: bytes) -> int:
+        has_quotes = self._quoted and b'"' in data
+        others = sorted({*range(self._width)} - {*self._vector}) if has_quotes else []
+        texts = sorted({0, *self._beside, *others})
+        cells = None
+        if not has_quotes or check_quotes(data, self._separator, block.line):
+            cells = self._regular_cells(data, texts)
+        if cells is None:
+            self._irregular.add(block.offset)
+            cells = _columns(list(self._lines(block, data)), texts)
+
+        for at in others:
+            if (row := swallowing_row(cells[at], self._separator, self._width, self.d)) is not None:
+                raise QuoteError(f"the quote in line {self.line_of(block, data, row)} encloses whole rows")
+        if self._id is not None and self.id_type is int:
+            self.id_type = spelled_id_type(cells[self._id])
+        self.kept_types = [
+            common_type([kind, spelled_type(cells[at], self._decimal_comma)], "", is_text=True)
+            for at, kind in zip(self._kept, self.kept_types, strict=True)
+        ]
+        rows = len(cells[0])
+        if rows and self._separator != " ":  # among word vectors, "total" is a word
+            is_total = _TOTAL.fullmatch(cells[0][-1].as_py())
+            self._totals_line = self.line_of(block, data, rows - 1) if is_total else None
+        return rows
+
+    def _regular_cells(self, data: bytes, texts: list[int]) -> Cells | None:
+        """These columns, if no row is empty, short or long."""
+        spare = range(self._width, self._parsed_width)  # after a separator at the end of each line
+        last = max(self._vector)
         try:
-            values = np.array(cells, np.float64)
-        except ValueError:
+            cells = self._by_arrow(data, [*texts, last, *spare])
+        except (pa.ArrowInvalid, pa.ArrowKeyError):
             return None
-        return values if np.isfinite(values).all() else None
+        if _are_blank(cells[last]).any() or not all(_are_blank(cells[at]).all() for at in spare):
+            return None
+        return {at: _unindented(cells[at]) for at in texts}
+
+    def parse(self, block: Block, data: bytes) -> Rows:
+        if block.offset not in self._irregular:
+            with suppress(pa.ArrowInvalid):
+                if rows := self._regular_rows(data):
+                    return rows
+        parsed = list(self._lines(block, data))
+        if self._is_list:
+            cells = _columns(parsed, [*self._vector, *self._beside])
+            return self._rows(list_matrix(cells[self._vector[0]], self.d), cells)
+        numbers = pa.array([line.cells[at] for line in parsed for at in self._vector], pa.string())
+        try:
+            values = parsed_numbers(numbers, self._decimal_comma).reshape(-1, self.d)
+        except RowError as error:
+            raise RowError(error.row // self.d, error.cause) from None
+        return self._rows(values, _columns(parsed, self._beside))
+
+    def parse_ids(self, block: Block, data: bytes) -> pa.Array:
+        at = self._beside[0]
+        if block.offset in self._irregular:
+            return _columns(list(self._lines(block, data)), [at])[at]
+        return _unindented(self._by_arrow(data, [at])[at])
+
+    def _regular_rows(self, data: bytes) -> Rows | None:
+        """None if a value is not finite, which the slower way reports as the file spells it."""
+        if self._is_list:
+            cells = self._by_arrow(data, [*self._vector, *self._beside])
+            return self._rows(list_matrix(cells[self._vector[0]], self.d), cells)
+        cells = self._by_arrow(data, self._beside, self._vector)
+        values = np.stack(
+            [cells[at].cast(pa.float32()) if at in self._beside else cells[at] for at in self._vector]
+        ).T
+        return self._rows(values, cells) if np.isfinite(values).all() else None
+
+    def _rows(self, values: Array, cells: Cells) -> Rows:
+        ids = None if self._id is None else _unindented(cells[self._id])
+        return Rows(values, ids, [_unindented(cells[at]) for at in self._kept])
+
+    def line_of(self, block: Block, data: bytes, row: int) -> int:
+        return next(islice(self._lines(block, data), row, None)).number
 
 
-def _cells(rows: Iterable[Line], at: int) -> pa.Array:
-    return pa.array([(line.cells[at:] or [""])[0] for line in rows], pa.string())
+def _columns(rows: list[Line], positions: Iterable[int]) -> Cells:
+    return {at: pa.array([line.cells[at] for line in rows], pa.string()) for at in positions}
 
 
-def _is_int64(cell: str) -> bool:
-    """Only as an integer prints: 007 is a string."""
-    return bool(_INTEGER.fullmatch(cell)) and abs(int(cell)) < 1 << 63
+def _unindented(cells: pa.Array) -> pa.Array:
+    return pc.ascii_ltrim(cells, " ")
+
+
+def _are_blank(cells: pa.Array) -> Array:
+    return np.asarray(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)))
 
 
 def _position(wanted: str, names: list[str]) -> int:
     """A column by its name, or by its number from 1; -1 is the last."""
-    if wanted not in names and _INTEGER.fullmatch(wanted) and 0 < abs(int(wanted)) <= len(names):
-        return (int(wanted) - (int(wanted) > 0)) % len(names)
+    if wanted not in names and re.fullmatch(r"-?[1-9]\d*", wanted) and abs(int(wanted)) <= len(names):
+        return int(wanted) - 1 if int(wanted) > 0 else len(names) + int(wanted)
     return named(wanted, names)
-
-
-def _named_columns(columns: list[int], names: list[str], sizes: dict[int, int]) -> list[int]:
-    """The columns named like v0, v1, v2 if most are; otherwise those with numbers, bar ids and labels."""
-    stems = {at: found[1].casefold() for at in columns if (found := _NUMBERED.fullmatch(names[at]))}
-    numeric = [at for at in columns if sizes[at] == 1 and not _BOOKKEEPING.fullmatch(names[at])]
-    series = {stem for at, stem in stems.items() if at in numeric}
-    numbered = [at for at, stem in stems.items() if stem in series]
-    if len(series) == 1:
-        numbered.sort(key=lambda at: int(names[at][len(stems[at]) :]))
-    return numbered if 2 * len(numbered) > len(numeric) + 1 else numeric
-
-
-def _bare_columns(sizes: dict[int, int], cells: list[list[str]]) -> list[int]:
-    """From the first column with numbers to the last, bar one at either end that only counts the rows."""
-    numeric = [
-        at for at, size in sizes.items() if size or all(map(_MISSING.fullmatch, cells[at][:1] or [""]))
-    ]
-    numeric = [at for at in numeric if cells[at] and (at > 0 or sizes[at])]
-    counting = [at for at in numeric if len(cells[at]) >= _LEAST_COUNTING_ROWS and _counts_up(cells[at])]
-    if len(numeric) > 2 and counting in (numeric[:1], numeric[-1:]):
-        numeric.remove(counting[0])
-    return [at for at in sizes if numeric and numeric[0] <= at <= numeric[-1]]

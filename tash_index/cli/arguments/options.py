@@ -6,7 +6,7 @@ from typing import Any
 
 _INPUTS = (
     "files, folders, globs or URIs of vectors: Parquet, Arrow, .npy, .npz, .fvecs, .bvecs, .ivecs, .fbin, "
-    "HDF5, CSV or TSV"
+    "HDF5, safetensors, CSV, TSV, word vectors (.txt, .vec) or JSON Lines; text may be compressed"
 )
 
 
@@ -34,11 +34,12 @@ SHARED: dict[str, dict[str, Any]] = {
     "inputs": {"nargs": "+", "metavar": "INPUT", "help": _INPUTS},
     "--column": {
         "metavar": "NAME",
-        "help": "the vector column or matrix, if there are several; in CSV also a range such as 2-129",
+        "help": "the column or matrix that holds the vectors, if that is unclear: a name, a path such as "
+        "data.embedding, or a range of columns such as 2-129",
     },
     "--id-column": {
         "metavar": "NAME",
-        "help": "a column of integer or string ids; in CSV also its number, -1 being the last",
+        "help": "a column of integer, string or UUID ids; in CSV also its number, -1 being the last",
     },
     "--metric": {
         "type": str.lower,
