@@ -5,6 +5,7 @@ A JSON column named `metadata`, as the document stores write, also lends its fie
 
 import re
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -57,10 +58,19 @@ class Field:
         own = [] if self._column is None else [self._column]
         return [*own, METADATA] if self._in_metadata else own
 
-    @property
+    @cached_property
     def type(self) -> pa.DataType | None:
         """The type of all its values, if they must have one."""
         return None if self._in_metadata or isinstance(self._type, pa.JsonType) else self._type
+
+    @cached_property
+    def python_type(self) -> object:
+        """`int` or `str`, if every value of that class compares with the field's own as it is."""
+        if self.type is None:
+            return None
+        if pa.types.is_integer(self.type) or pa.types.is_floating(self.type):
+            return int
+        return str if pa.types.is_large_string(self.type) else None
 
     def check_known(self, columns: Columns) -> None:
         if not self.columns:

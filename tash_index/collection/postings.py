@@ -5,7 +5,7 @@ Distinct values get codes in sorted order, so a range of values is a range of co
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cached_property
@@ -22,6 +22,7 @@ from .columns import Columns
 from .fields import Values, field_of
 
 _LISTED_VALUES = 1 << 16  # up to this many distinct values are kept as Python objects, which bisect faster
+_BANDS = 255  # so that a band's number, and the one after the last, fit a byte
 _SPAN_GROWTH = 8  # a filter pays for each span, and an append for indexing its span again
 
 _as_python = methodcaller("as_py")
@@ -44,6 +45,8 @@ def hashable(value: Any) -> Any:
 
 def kind_of(value: Any) -> str | None:
     """Values of one kind can be ordered among themselves. NaN has no kind."""
+    if type(value) is int:  # the usual case, and the quickest test
+        return "number"
     if isinstance(value, str):
         return "text"
     if isinstance(value, int | float | Decimal):
@@ -70,15 +73,15 @@ class Ordered(NamedTuple):
 
     first: int
     values: Sequence[Any]  # an Arrow array if there are many, unless they are plain numbers
+    key: Callable[[Any], Any] | None = None  # from an element of `values` to a Python value
 
-    def codes_around(self, value: Any) -> tuple[int, int]:
-        """The first code that is not below the value, and the first that is above it."""
-        key = _as_python if isinstance(self.values, pa.Array) else None
-        low = bisect_left(self.values, value, key=key)
-        return self.first + low, self.first + bisect_right(self.values, value, low, key=key)
+    def cut(self, value: Any, above: bool) -> int:
+        """The first code whose value is `above` this one, or else the first that is not below it."""
+        bisect = bisect_right if above else bisect_left
+        return self.first + bisect(self.values, value, key=self.key)
 
     def python_values(self) -> Iterable[Any]:
-        return map(_as_python, self.values) if isinstance(self.values, pa.Array) else self.values
+        return self.values if self.key is None else map(self.key, self.values)
 
     @property
     def stop(self) -> int:
@@ -110,7 +113,9 @@ class Postings:
             distinct = distinct.filter(pc.invert(pc.is_nan(distinct)))
         if len(distinct) > _LISTED_VALUES:
             is_plain = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-            self.ordered[kind] = Ordered(1, distinct.to_numpy().data if is_plain else distinct)
+            self.ordered[kind] = (
+                Ordered(1, distinct.to_numpy().data) if is_plain else Ordered(1, distinct, _as_python)
+            )
         elif len(distinct):
             self.ordered[kind] = Ordered(1, distinct.to_pylist())
         return codes
@@ -135,10 +140,18 @@ class Postings:
         """int32: all the posting lists end to end, in the order of their codes."""
         return np.argsort(self.codes, kind="stable").astype(np.int32)
 
+    @cached_property
+    def bands(self) -> tuple[Array, list[int]]:
+        """uint8 for each row: which of 255 runs of `rows` it lies in; and where those runs start and end."""
+        bounds = np.arange(_BANDS + 1) * len(self.codes) // _BANDS
+        bands = np.empty(len(self.codes), np.uint8)
+        bands[self.rows] = np.repeat(np.arange(_BANDS, dtype=np.uint8), np.diff(bounds))
+        return bands, bounds.tolist()
+
     def codes_of(self, value: Hashable) -> tuple[int, int]:
         """The range of the codes that equal the value; 0.0 and -0.0 may have one each."""
         if (ordered := self.ordered.get(kind_of(value) or "")) is not None:
-            return ordered.codes_around(value)
+            return ordered.cut(value, False), ordered.cut(value, True)
         code = self.unordered.get(value)
         return (0, 0) if code is None else (code, code + 1)
 

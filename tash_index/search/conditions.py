@@ -1,6 +1,9 @@
-"""Filters on columns as a small tree, and their Mongo-style spelling."""
+"""Filters on columns as a small tree, and their Mongo-style spelling.
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+Nothing changes a node. They are not frozen only because that would triple the time to make one.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,7 +13,7 @@ import pyarrow as pa
 Operator = Literal["in", "gt", "gte", "lt", "lte", "has", "text", "text_any_case", "empty"]
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Condition:
     """A test of one field. A row that lacks the field has None there.
 
@@ -25,17 +28,17 @@ class Condition:
     optional: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class AllOf:
     parts: Sequence["Filter"]
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class AnyOf:
     parts: Sequence["Filter"]
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Not:
     part: "Filter"
 
@@ -44,6 +47,7 @@ Filter = Condition | AllOf | AnyOf | Not
 
 _ORDERINGS: dict[str, Operator] = {"$gt": "gt", "$gte": "gte", "$lt": "lt", "$lte": "lte"}
 _ALTERNATIVES = (list, set, frozenset, range, np.ndarray, pa.Array, pa.ChunkedArray)  # a tuple is one value
+_MAPPINGS = (dict, Mapping)  # the first is quick to test
 _MOST_DEPTH = 64  # far beyond any real filter, and well within Python's stack
 
 
@@ -55,7 +59,7 @@ def contains(field: Hashable, value: Any) -> Filter:
 
 def parse_filter(spec: Mapping[Any, Any], depth: int = 0) -> Filter:
     """From `{"year": {"$gte": 2020}, "lang": ["en", "de"], "$not": {...}}`. Every entry must hold."""
-    if not isinstance(spec, Mapping):
+    if not isinstance(spec, _MAPPINGS):
         raise TypeError(f"a filter must be a dict, not {spec!r}")
     if depth > _MOST_DEPTH:
         raise ValueError(f"a filter may be nested at most {_MOST_DEPTH} deep")
@@ -74,7 +78,7 @@ def _entry(key: Any, value: Any, depth: int) -> Filter:
         return Not(parse_filter(value, depth + 1))
     if isinstance(key, str) and key.startswith("$"):
         raise ValueError(f"filters are combined with $and, $or and $not, not {key}")
-    if isinstance(value, Mapping):
+    if isinstance(value, _MAPPINGS):
         return _all_of([_comparison(key, name, operand) for name, operand in value.items()])
     return Condition(key, "in", list(value) if isinstance(value, _ALTERNATIVES) else [value])
 
@@ -102,14 +106,6 @@ def _listed(name: str, operand: Any) -> list[Any]:
     if not isinstance(operand, (*_ALTERNATIVES, tuple)):
         raise TypeError(f"{name} takes a list, not {operand!r}")
     return list(operand)
-
-
-def conditions_in(where: Filter) -> Iterator[Condition]:
-    if isinstance(where, Condition):
-        yield where
-        return
-    for part in [where.part] if isinstance(where, Not) else where.parts:
-        yield from conditions_in(part)
 
 
 def with_conditions(where: Filter, change: Callable[[Condition], Filter]) -> Filter:

@@ -24,6 +24,7 @@ _LEAST_CACHE_BYTES = 128 << 20
 _CACHED_COPIES = 4  # of the codes: room for a few ways of dividing all the rows, such as by tenant
 _ENTRY_BYTES = 1024  # a selection's key and Python objects
 _USES_PER_SETTLING = 256
+_FEW_ROWS = 1024  # so many selections of this size take a few megabytes, and may wait to be measured
 _PLAIN = frozenset({int, str, float, bool, type(None), np.int64, np.int32, np.str_})
 
 
@@ -34,22 +35,25 @@ class _Recent:
     """
 
     def __init__(self, most_bytes: int) -> None:
-        self._selections: OrderedDict[Hashable, Selection] = OrderedDict()
+        self._selections: OrderedDict[Hashable, Selection | None] = OrderedDict()
         self._sizes: dict[Hashable, int] = {}
         self._spare_bytes = most_bytes
         self._used: list[Hashable] = []
         self._settling = Lock()
 
     def get(self, key: Hashable) -> Selection | None:
-        selection = self._selections.get(key)
-        if selection is None or len(self._used) >= _USES_PER_SETTLING:
+        if len(self._used) >= _USES_PER_SETTLING:
             self._settle()
-        if selection is not None:
+        if (selection := self._selections.get(key)) is not None:
             self._used.append(key)
         return selection
 
     def put(self, key: Hashable, selection: Selection) -> None:
-        self._selections[key] = selection
+        """A mask is kept only from its second use: fresh memory for it takes longer than making it does."""
+        is_kept = selection.mask is None or key in self._selections
+        if is_kept and selection.count > _FEW_ROWS:
+            self._settle()
+        self._selections[key] = selection if is_kept else None
         self._used.append(key)
 
     def _settle(self) -> None:
@@ -59,9 +63,9 @@ class _Recent:
             used = self._used[:]
             del self._used[: len(used)]
             for key in dict.fromkeys(used):
-                if (selection := self._selections.get(key)) is not None:
+                if key in self._selections:
                     self._selections.move_to_end(key)
-                    size = selection.nbytes + _ENTRY_BYTES
+                    size = getattr(self._selections[key], "nbytes", 0) + _ENTRY_BYTES
                     self._spare_bytes -= size - self._sizes.get(key, 0)
                     self._sizes[key] = size
             while self._spare_bytes < 0 and len(self._selections) > 1:
@@ -179,8 +183,10 @@ def _frozen(value: Any) -> Hashable:
 
 def _selection(table: IdTable, filter: Any) -> Selection:
     """Of a `_checked` filter."""
-    if isinstance(filter, Mapping | Filter):
-        return matching(parse_filter(filter) if isinstance(filter, Mapping) else filter, table)
+    if type(filter) is dict or isinstance(filter, Mapping):
+        return matching(parse_filter(filter), table)
+    if isinstance(filter, Filter):
+        return matching(filter, table)
     if isinstance(filter, pa.Array):
         return Selection(np.ascontiguousarray(distinct(table.rows_with_keys(filter))))
     if isinstance(filter, np.ndarray) and filter.dtype == bool:

@@ -6,24 +6,25 @@ alone. A wide filter compares every row's code, which is quicker than gathering 
 """
 
 import operator
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import repeat
 from typing import Any, Protocol
 
 import numpy as np
 
 from ..base.arrays import Array
+from ..collection.collection import NO_ROWS
 from ..collection.columns import Columns
 from ..collection.ids import IdTable, distinct
 from ..collection.postings import Postings, Span, kind_of, spans_of
-from .conditions import AllOf, Condition, Filter, Not, conditions_in, with_conditions
-from .operands import bound
+from .conditions import AllOf, Condition, Filter, Not, with_conditions
+from .operands import RANGES, bound
 from .selection import Selection
 
-_NARROW = 16  # gathering and sorting a row costs about as much as comparing and counting this many codes
+_NARROW = 32  # gathering and sorting a row costs about as much as comparing and counting this many codes
 _COMPARED_CODES = 12  # for more, one look-up in a table is quicker than a comparison with each
-_RANGES = ("gt", "gte", "lt", "lte")
 
 
 class _Match(Protocol):
@@ -52,10 +53,20 @@ class _Interval:
         return self.postings.rows[self._start : self._start + self.most]
 
     def test(self, rows: Array | slice) -> Array:
-        codes = _at(self.postings.codes, rows)
-        if self.high == self.low + 1:
-            return codes == self.low
-        return codes - self.low < self.high - self.low  # unsigned, so lower codes wrap around
+        if isinstance(rows, slice) and self.postings.codes.itemsize > 1 and self.high > self.low + 1:
+            return self._mask_by_bands()[rows]
+        return _between(_at(self.postings.codes, rows), self.low, self.high)
+
+    def _mask_by_bands(self) -> Array:
+        """Compares one byte of each row, and takes the rows at the two ends from the posting lists."""
+        bands, bounds = self.postings.bands
+        stop = self._start + self.most
+        low = bisect_left(bounds, self._start)
+        high = max(bisect_right(bounds, stop) - 1, low)
+        mask = _between(bands, low, high)
+        mask.put(self.postings.rows[self._start : min(bounds[low], stop)], True)
+        mask.put(self.postings.rows[bounds[high] : stop], True)
+        return mask
 
 
 class _Among:
@@ -137,6 +148,14 @@ class _Some:
         return reduce(operator.ior, (part.test(rows) for part in self._parts))
 
 
+def _between(codes: Array, low: int, high: int) -> Array:
+    """Which of these unsigned codes lie from `low` up to, but without, `high`."""
+    if high == low + 1:
+        return codes == low
+    shifted = codes - low  # lower codes wrap around
+    return np.less(shifted, high - low, out=shifted.view(bool) if codes.itemsize == 1 else None)
+
+
 def _at(values: Array, rows: Array | slice) -> Array:
     return values[rows] if isinstance(rows, slice) else values.take(rows)  # `take` is quicker on int32
 
@@ -148,9 +167,9 @@ class _Matcher:
         self._columns = columns
         self._span = span
 
-    @cached_property
+    @property
     def _nothing(self) -> _Match:
-        return _Listed(np.empty(0, np.int64), len(self._span))
+        return _Listed(NO_ROWS, len(self._span))
 
     def match(self, where: Filter) -> _Match:
         if isinstance(where, Condition):
@@ -190,7 +209,7 @@ class _Matcher:
         postings = self._span.postings(self._columns, condition.field)
         if name in ("in", "empty"):
             return self._equal(postings, value if name == "in" else (None, "", ()))
-        if name in _RANGES:
+        if name in RANGES:
             return self._range(postings, name, value)
         return self._text(postings, value, any_case=name == "text_any_case")
 
@@ -203,8 +222,7 @@ class _Matcher:
     def _range(self, postings: Postings, name: str, limit: Any) -> _Match:
         if (ordered := postings.ordered.get(kind_of(limit) or "")) is None:
             return self._nothing
-        first_equal, first_above = ordered.codes_around(limit)
-        cut = first_above if name in ("gt", "lte") else first_equal
+        cut = ordered.cut(limit, above=name in ("gt", "lte"))
         if name in ("gt", "gte"):
             return _Interval(postings, cut, ordered.stop)
         return _Interval(postings, ordered.first, cut)
@@ -220,35 +238,28 @@ class _Matcher:
         return _Among(postings, ordered.first + np.flatnonzero(found))
 
 
-def _check_order(condition: Condition, columns: Columns, spans: Sequence[Span]) -> None:
-    """A range of a kind that no row holds, on a field that holds another, is a mistake."""
-    field, limit = condition.field, condition.value
-    if (kind := kind_of(limit)) is None:
-        raise TypeError(f"{field!r} can be ordered against a number, text or a date, not {limit!r}")
-    held = [other for span in spans for other in span.postings(columns, field).ordered]
-    if held and kind not in held:
-        raise TypeError(f"{field!r} holds {held[0]} values, which cannot be ordered against {limit!r}")
-
-
 def matching(where: Filter, table: IdTable) -> Selection:
     """The live rows that pass the filter."""
     columns = table.columns
     if not table.rows and not columns:  # the columns are yet to come
-        return Selection(np.empty(0, np.int64))
+        return Selection(NO_ROWS)
     spans = spans_of(columns, table.rows)
-    where = with_conditions(where, lambda condition: bound(condition, columns))
-    for condition in conditions_in(where):
-        if condition.operator in _RANGES:
-            _check_order(condition, columns, spans)
+    where = with_conditions(where, lambda condition: bound(condition, columns, spans))
     matches = [_Matcher(columns, span).match(where) for span in spans]
-    if _NARROW * sum(match.most for match in matches) > table.rows:
+    if _NARROW * sum([match.most for match in matches]) > table.rows:
         masks = [match.test(slice(None)) for match in matches]
         mask = masks[0] if len(masks) == 1 else np.concatenate(masks)
         if table.removed:
             mask &= table.live
         return Selection(mask=mask)
-    parts = [
-        np.add(np.sort(m.rows()), span.first, dtype=np.int64) for m, span in zip(matches, spans, strict=True)
-    ]
-    rows = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int64), *parts])
+    parts = list(map(_ascending_rows, matches, spans))
+    rows = parts[0] if len(parts) == 1 else np.concatenate([NO_ROWS, *parts])
     return Selection(rows.compress(table.live.take(rows)) if table.removed else rows)
+
+
+def _ascending_rows(match: _Match, span: Span) -> Array:
+    """int64, numbered as in the whole table."""
+    rows = match.rows().copy()
+    rows.sort()  # before widening, since narrow integers sort quicker
+    rows = rows.astype(np.int64, copy=False)
+    return rows + span.first if span.first else rows

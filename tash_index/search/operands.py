@@ -1,5 +1,6 @@
 """The values in a filter, brought to the type of their column or refused."""
 
+from collections.abc import Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -11,36 +12,52 @@ import pyarrow.compute as pc
 
 from ..collection.columns import Columns
 from ..collection.fields import Field, field_of
-from ..collection.postings import hashable, kind_of, kind_of_type
+from ..collection.postings import Span, hashable, kind_of, kind_of_type
 from .conditions import AnyOf, Condition, Filter
+
+RANGES = ("gt", "gte", "lt", "lte")
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-def bound(condition: Condition, columns: Columns) -> Filter:
+def bound(condition: Condition, columns: Columns, spans: Sequence[Span]) -> Filter:
     """The condition with hashable values that compare as the column's own do."""
     field = field_of(columns, condition.field)
+    operator = condition.operator
+    if operator in RANGES and type(condition.value) is field.python_type:  # the usual cases, quickly
+        return condition
+    if operator == "in" and len(condition.value) == 1 and type(*condition.value) is field.python_type:
+        return condition
     if not condition.optional:
         field.check_known(columns)
-    operator = condition.operator
     value = hashable(condition.value)
-    kind = field.type
     if operator in ("text", "text_any_case") and not isinstance(value, str):
         raise TypeError(f"the text to find in {field.name!r} must be a string, not {value!r}")
-    if kind is None or operator == "empty" or pa.types.is_null(kind):
-        return Condition(field.name, operator, value)
-    if operator == "in":
-        value = [_converted(field, kind, one) for one in value]
-    elif operator == "has" and pa.types.is_large_list(kind):
-        value = _converted(field, kind.value_type, value)
-    elif operator in ("has", "text", "text_any_case"):
-        if pa.types.is_large_list(kind):  # a list is no text, and to index whole lists would take long
+    kind = field.type
+    if kind is not None and not pa.types.is_null(kind):
+        is_list = pa.types.is_large_list(kind)
+        if operator == "in":
+            value = [_converted(field, kind, one) for one in value]
+        elif operator in RANGES:
+            value = _converted(field, kind, value)
+        elif operator == "has" and is_list:
+            value = _converted(field, kind.value_type, value)
+        elif operator != "empty" and is_list:  # a list is no text, and to index whole lists would take long
             return AnyOf([])
-        if not pa.types.is_large_string(kind) or not isinstance(value, str):
+        elif operator != "empty" and not (field.python_type is str and isinstance(value, str)):
             raise TypeError(f"the column {field.name!r} holds {kind}, which cannot contain {value!r}")
-    else:
-        value = _converted(field, kind, value)
+    if operator in RANGES:
+        _check_order(field, value, columns, spans)
     return Condition(field.name, operator, value)
+
+
+def _check_order(field: Field, limit: Any, columns: Columns, spans: Sequence[Span]) -> None:
+    """A range of a kind that no row holds, on a field that holds another, is a mistake."""
+    if (kind := kind_of(limit)) is None:
+        raise TypeError(f"{field.name!r} can be ordered against a number, text or a date, not {limit!r}")
+    held = [other for span in spans for other in span.postings(columns, field.name).ordered]
+    if held and kind not in held:
+        raise TypeError(f"{field.name!r} holds {held[0]} values, which cannot be ordered against {limit!r}")
 
 
 def _converted(field: Field, kind: pa.DataType, value: Any) -> Any:

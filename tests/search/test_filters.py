@@ -102,6 +102,20 @@ def test_random_filters_agree_with_python_through_any_change(monkeypatch):
         assert {row.pop("id"): row for row in table} == rows
 
 
+@pytest.mark.parametrize("count", [300, 3000])
+def test_wide_ranges_of_many_values_end_exactly(count):
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random(count) < 0.1, count // 2, rng.permutation(count))
+    index = holding(v=values)
+    for low, high in np.sort(rng.integers(-5, count + 5, (40, 2))).tolist():
+        expected = np.flatnonzero((values >= low) & (values < high)).tolist()
+        assert allowed(index, {"v": {"$gte": low, "$lt": high}}) == expected
+        assert (
+            len(allowed(index, {"$not": {"v": {"$gte": low, "$lte": low + 1}}}))
+            == count - np.isin(values, [low, low + 1]).sum()
+        )
+
+
 NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
 
 
@@ -216,6 +230,7 @@ def test_each_query_gets_its_own_filter(some_config):
 
 def test_the_cache_keeps_what_is_reused_within_its_bytes(monkeypatch):
     monkeypatch.setattr(filters, "_LEAST_CACHE_BYTES", 40_000)
+    monkeypatch.setattr(filters, "_USES_PER_SETTLING", 8)
     index = Config("lists", "sq8", "l2").empty()
     index.add(BASE, columns={"n": np.arange(ROWS)})
     with access.reading(index) as collection:
