@@ -1,7 +1,6 @@
 """One thread pool for all kernels. It follows FAISS's thread count and survives `fork`."""
 
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ import threadpoolctl
 from . import progress
 from .arrays import Array, aligned_zeros
 from .interrupts import Uninterrupted
+from .platforms import at_fork
 
 Result = TypeVar("Result")
 
@@ -41,7 +41,7 @@ def _restart_in_child() -> None:
     faiss.omp_set_num_threads(1)  # GNU OpenMP's threads are gone, and FAISS would wait for them
 
 
-os.register_at_fork(after_in_child=_restart_in_child)
+at_fork(after_in_child=_restart_in_child)
 
 
 def thread_count() -> int:

@@ -181,11 +181,13 @@ class Location:
 
     def read_index(self) -> TASHIndex:
         """Mapped where the file is local, so it may be larger than memory."""
-        with self.open() as file:
-            try:
-                return read_index(self.path, mmap=True) if self.is_local else read_index(file)
-            except BadFileError as error:
-                raise BadFileError(f"cannot read {self}: {str(error).partition(': ')[2]}") from error
+        try:
+            if self.is_local and self.is_file:
+                return read_index(self.path, mmap=True)
+            with self.open() as file:
+                return read_index(file)
+        except BadFileError as error:
+            raise BadFileError(f"cannot read {self}: {str(error).partition(': ')[2]}") from error
 
     def write_index(self, index: TASHIndex) -> None:
         with self.replacing() as file:

@@ -1,6 +1,7 @@
 """The `tash` command. A command's module is imported only when it runs, so `--help` is quick."""
 
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -13,6 +14,8 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Returns 0, or else non-zero after one line on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows could not take every id otherwise
     options = parser().parse_args(argv)
     try:
         from ..base import progress
@@ -27,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             show(command(options), options)
         sys.stdout.flush()
     except KeyboardInterrupt:
-        _say("interrupted" + "; run the same command to resume" * (options.command == "build"))
+        _say("interrupted; run the same command to resume" if options.command == "build" else "interrupted")
         return _INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains at exit
@@ -35,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if options.traceback:
             raise
-        _say(f"error: {'out of memory: ' * isinstance(error, MemoryError)}{str(error) or repr(error)}")
+        kind = "error: out of memory" if isinstance(error, MemoryError) else "error"
+        _say(f"{kind}: {str(error) or repr(error)}")
         return 1
     return 0
 

@@ -1,6 +1,5 @@
 """The index's reader-writer lock. It survives Ctrl-C and `fork`."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from ..base.interrupts import Uninterrupted
+from ..base.platforms import at_fork
 from ..kernels.simd.compiler import COMPILING
 
 _locks: "weakref.WeakSet[IndexLock]" = weakref.WeakSet()
@@ -44,7 +44,7 @@ class IndexLock:
                 self._readers = [*(reader for reader in self._readers if reader()), weakref.ref(lock)]
             self._mine.lock = lock
         # Wait, or a busy reader could starve the writer; but not inside a read, which the writer waits for.
-        if self._committing and not lock._is_owned():
+        if self._committing and not _is_held_by_this_thread(lock):
             with self._gate:
                 pass
         return lock
@@ -62,6 +62,14 @@ class IndexLock:
                     lock.release()
 
 
+def _is_held_by_this_thread(lock: "threading.RLock") -> bool:
+    try:
+        threading.Condition(lock).notify()  # only a lock's holder may
+    except RuntimeError:
+        return False
+    return True
+
+
 def _hold_commits() -> None:
     """A child must inherit neither half a change nor the compiler's lock from a thread that it lacks."""
     _forking.held = held = ExitStack()
@@ -77,6 +85,4 @@ def _reset_in_child() -> None:
         lock._reset()
 
 
-os.register_at_fork(
-    before=_hold_commits, after_in_parent=lambda: _forking.held.close(), after_in_child=_reset_in_child
-)
+at_fork(before=_hold_commits, after_in_parent=lambda: _forking.held.close(), after_in_child=_reset_in_child)

@@ -1,7 +1,6 @@
 """Replacing a file so that a crash at any moment leaves the old one or the new one, whole."""
 
 import errno
-import fcntl
 import os
 import secrets
 import stat
@@ -12,6 +11,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 import xxhash
+
+from ..base import platforms
 
 _PREFIX = ".tash-"
 _STALE_SECONDS = 24 * 3600
@@ -33,12 +34,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         yield file
         file.flush()
         os.fsync(file.fileno())
-        temporary.replace(target)
+        platforms.replace(temporary, target)
     _sync_folder(target.parent)
 
 
 def _sync_folder(folder: Path) -> None:
-    """Make a renaming durable, unless the folder cannot be read or its file system has no such call."""
+    """Make a renaming durable, unless the folder cannot be opened, as on Windows, or cannot be synced."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -56,9 +57,8 @@ def _locked_temporary(folder: Path, stem: str) -> Iterator[tuple[Path, BinaryIO]
     while True:
         temporary = folder / f"{stem}{secrets.token_hex(8)}.tmp"
         try:
-            with temporary.open("xb") as file:
-                with suppress(OSError):  # where there are no locks, nobody can sweep either
-                    fcntl.flock(file, fcntl.LOCK_EX)
+            with platforms.open_movable(temporary, "xb") as file:
+                platforms.hold(file)
                 if temporary.exists():  # another writer may have swept it away before the lock
                     yield temporary, file
                     return
@@ -69,7 +69,6 @@ def _locked_temporary(folder: Path, stem: str) -> Iterator[tuple[Path, BinaryIO]
 def _remove_abandoned(folder: Path, stem: str) -> None:
     """What dead writers left. Other targets' files must be old too: their lock may be on another host."""
     for leftover in folder.glob(f"{_PREFIX}*-*.tmp"):
-        with suppress(OSError), leftover.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with suppress(OSError):
             if leftover.name.startswith(stem) or leftover.stat().st_mtime < time.time() - _STALE_SECONDS:
-                leftover.unlink()
+                platforms.remove_unheld(leftover)

@@ -5,19 +5,17 @@ import mmap as mmap_module
 import os
 import re
 import stat
-import sys
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from math import prod
-from mmap import ACCESS_READ, MADV_DONTNEED, MAP_PRIVATE, PAGESIZE
-from pathlib import Path
+from mmap import ACCESS_READ, PAGESIZE
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
 
-from ..base.arrays import Array, Memory
+from ..base import platforms
+from ..base.arrays import Array
 from ..base.parallel import map_chunks
 from .format import (
     ALIGNMENT,
@@ -40,7 +38,6 @@ Kinds = tuple[str, ...]
 _SECTIONS_PER_TASK = 8
 _LEAST_BYTES = len(MAGIC) + CONTENTS.size + TRAILER.size
 _LARGEST_READ = 1 << 26  # large enough that the allocator returns each chunk to the system
-_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # Python names MAP_NORESERVE only from 3.13
 _DTYPES = {"bool", "float16", "float32", "float64"} | {
     f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
 }
@@ -58,13 +55,14 @@ class _Place(NamedTuple):
     offset: int
 
 
-def _verify(region: Region, descriptor: int | None = None) -> Region:
-    """Check every byte of `region`, first reading it section by section if a file descriptor is given."""
-    data, body = memoryview(region), len(region) - TRAILER.size
+def _verify(region: Region, file: BinaryIO | None = None) -> Region:
+    """Check every byte of `region`, first reading it section by section if a file is given."""
+    data = memoryview(region)
+    body = len(region) - TRAILER.size
 
     def fetch(start: int, stop: int) -> memoryview:
         part = data[start:stop]
-        if descriptor is not None and os.preadv(descriptor, [part], start) != len(part):
+        if file is not None and platforms.read_at(file, part, start) != len(part):
             raise ValueError("it shrank while it was being read")
         return part
 
@@ -98,12 +96,9 @@ def _memory(size: int) -> Region:
     if size < _LEAST_BYTES:
         raise ValueError(f"it is truncated or foreign: it has only {size} bytes")
     try:
-        region = Memory(-1, size, MAP_PRIVATE)
+        return platforms.private_memory(size)
     except OSError as error:
         raise MemoryError(f"there is no room for a file of {size:,} bytes; try mmap=True") from error
-    with suppress(AttributeError, OSError):  # Linux only; as NumPy does for large arrays
-        region.madvise(mmap_module.MADV_HUGEPAGE)
-    return region
 
 
 def _read_stream(file: BinaryIO) -> Region:
@@ -123,16 +118,19 @@ def _read_stream(file: BinaryIO) -> Region:
 def _view(region: Region, dtype: str, shape: list[int], offset: int) -> Array:
     """A view whose pages go back to the system with it, although the region outlives it."""
     array = np.frombuffer(region, dtype, prod(shape), offset)
-    first, end = offset + -offset % PAGESIZE, (offset + array.nbytes) // PAGESIZE * PAGESIZE
+    first = offset + -offset % PAGESIZE
+    end = (offset + array.nbytes) // PAGESIZE * PAGESIZE
     if first < end:
-        weakref.finalize(array, region.madvise, MADV_DONTNEED, first, end - first).atexit = False
+        weakref.finalize(array, platforms.release_pages, region, first, end - first).atexit = False
     return array.reshape(shape)
 
 
 def _contents(region: Region, kinds: Kinds) -> tuple[Tree, dict[str, _Place]]:
     """The tree without its arrays, and where each of those lies."""
     start, length = CONTENTS.unpack_from(region, len(region) - TRAILER.size - CONTENTS.size)
-    contents, places, end = json.loads(region[start : start + length]), {}, 0
+    contents = json.loads(region[start : start + length])
+    places = {}
+    end = 0
     if contents["kind"] not in kinds:
         raise ValueError(f"it holds a saved {contents['kind']}, not a saved {kinds[0]}")
     for entry in contents["arrays"]:
@@ -143,7 +141,8 @@ def _contents(region: Region, kinds: Kinds) -> tuple[Tree, dict[str, _Place]]:
         size = prod(shape) * np.dtype(dtype).itemsize
         if offset % ALIGNMENT or not end <= offset <= min(start, len(region)) - size:
             raise ValueError(f"the data of {name} is out of place")
-        places[name], end = _Place(dtype, shape, offset), offset + size
+        places[name] = _Place(dtype, shape, offset)
+        end = offset + size
     return contents["tree"], places
 
 
@@ -154,14 +153,14 @@ def _loaded_tree(region: Region, kinds: Kinds) -> Tree:
     return tree
 
 
-def _mapped_tree(descriptor: int, kinds: Kinds, constant: str | None) -> Tree:
+def _mapped_tree(file: BinaryIO, kinds: Kinds, constant: str | None) -> Tree:
     """Writable pages count against limits on memory even if untouched, so the constant array has none."""
-    shared = _verify(Region(descriptor, 0, access=ACCESS_READ))
+    shared = _verify(Region(file.fileno(), 0, access=ACCESS_READ))
     tree, places = _contents(shared, kinds)
     constant = next((name for name in places if constant and name.endswith(constant)), None)
     split = places[constant].offset if constant in places else len(shared)
-    private = Region(descriptor, split, MAP_PRIVATE | _NORESERVE)  # a change copies single pages
-    shared.madvise(MADV_DONTNEED, 0, split)
+    private = platforms.map_copy_on_write(file, split)  # a change copies single pages
+    platforms.release_pages(shared, 0, split)
     for name, place in places.items():
         array = _view(private if place.offset < split else shared, *place)
         graft(tree, name, array if array.flags.writeable or name == constant else array.copy())
@@ -169,13 +168,13 @@ def _mapped_tree(descriptor: int, kinds: Kinds, constant: str | None) -> Tree:
 
 
 def _tree_at(path: Any, kinds: Kinds, mmap: bool, constant: str | None) -> Tree:
-    with Path(path).open("rb") as file:
+    with platforms.open_movable(path) as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             return _loaded_tree(_read_stream(file), kinds)
         if mmap and status.st_size >= _LEAST_BYTES:
-            return _mapped_tree(file.fileno(), kinds, constant)
-        return _loaded_tree(_verify(_memory(status.st_size), file.fileno()), kinds)
+            return _mapped_tree(file, kinds, constant)
+        return _loaded_tree(_verify(_memory(status.st_size), file), kinds)
 
 
 def read_tree(
