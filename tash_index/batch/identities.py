@@ -23,7 +23,7 @@ def dropped_rows(reader: VectorReader, duplicates: Duplicates) -> Array:
     """The ascending rows of the input to leave out, so that the first or last of each id stays."""
     if reader.columns.id is None or duplicates == "all":
         return NO_ROWS
-    column = pa.chunked_array([batch.ids if batch.keys is None else batch.keys for batch in reader])
+    column = reader.read_ids()
     names = column.combine_chunks() if reader.has_keys else np.array(column)
     if duplicates == "first":
         return np.flatnonzero(superseded(names[::-1])[::-1])

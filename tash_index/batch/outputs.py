@@ -34,7 +34,7 @@ def check_no_labels(output: Location) -> None:
     if not output.is_file:
         return
     with suppress(BadFileError), access.reading(output.read_index()) as collection:
-        if count := len(collection.supervision.labels()[0]):
+        if count := collection.supervision.label_count:
             raise FileExistsError(
                 f"{output} holds {count:,} labelled pairs, which a new index would erase: keep them with "
                 "tash update --sync, choose another output, or pass --discard-labels"

@@ -1,5 +1,6 @@
 """A job's shards, searched as one index without merging them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ class ShardedIndex:
     ) -> tuple[Array, Array]:
         """As `TASHIndex.search`."""
         x = checks.vectors(x, self.d)
+        filters = list(filters) if isinstance(filters, Iterator) else filters  # each shard reads them
         sign = 1 if self.metric == "l2" else -1
         found = (shard.search(x, k, params=params, filter=filter, filters=filters) for shard in self.shards)
         best = next(found)

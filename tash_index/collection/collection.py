@@ -209,7 +209,7 @@ class Collection:
             store=None if self.store is None else self.store.emptied(),
             vectors=None if self.vectors is None else self.vectors.emptied(),
             ids=IdTable(),
-            supervision=self.supervision.without(self.supervision.pairs.ravel()),
+            supervision=self.supervision.emptied(),
         )
 
     def compacted(self) -> Self:
@@ -228,10 +228,7 @@ class Collection:
         result.ids = IdTable()
         if len(live):
             result.ids.append(*old.entries(live)._replace(ids=np.arange(len(live))))
-        pairs = self.supervision.pairs
-        result.supervision = replace(
-            self.supervision, pairs=live.searchsorted(old.newest_rows(pairs.ravel())).reshape(-1, 2)
-        )
+        result.supervision = self.supervision.renumbered(lambda ids: live.searchsorted(old.newest_rows(ids)))
         return result
 
     def with_rerank(self, kind: str, source: Source) -> Self:
