@@ -18,14 +18,40 @@ class InstructionSet(NamedTuple):
     width: int
     lookup: str | None
     pair_products: tuple[str, str] | None = None  # of bytes, and of words
-    quad_products: str | None = None
+    quad_products: str | None = None  # of unsigned and signed bytes
+    signed_quad_products: str | None = None  # of signed bytes only
 
 
-def instruction_set(triple: str, features: str) -> InstructionSet:
+def _arm_offers(instruction: str, widening: str, triple: str, features: str, cpu: str) -> bool:
+    """Whether LLVM uses this instruction for a dot product of bytes.
+
+    On ARM, a CPU's name implies features that its list of features leaves out, so only LLVM can tell.
+    """
+    probe = f"""
+        declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+        define i32 @probe(<16 x i8> %a, <16 x i8> %b) {{
+            %left = {widening} <16 x i8> %a to <16 x i32>
+            %right = sext <16 x i8> %b to <16 x i32>
+            %products = mul <16 x i32> %left, %right
+            %total = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+            ret i32 %total
+        }}"""
+    llvmlite.binding.initialize_native_target()
+    llvmlite.binding.initialize_native_asmprinter()
+    machine = llvmlite.binding.Target.from_triple(triple).create_target_machine(cpu, features)
+    return f"\t{instruction}" in machine.emit_assembly(llvmlite.binding.parse_assembly(probe))
+
+
+def instruction_set(triple: str, features: str, cpu: str = "") -> InstructionSet:
     """The best that an LLVM target offers."""
     enabled = features.split(",")
     if triple.startswith(("aarch64", "arm64")):
-        return InstructionSet(16, "llvm.aarch64.neon.tbl1.v16i8")
+        neon = InstructionSet(16, "llvm.aarch64.neon.tbl1.v16i8")
+        if _arm_offers("usdot", "zext", triple, features, cpu):
+            return neon._replace(quad_products="llvm.aarch64.neon.usdot.v4i32.v16i8")
+        if _arm_offers("sdot", "sext", triple, features, cpu):
+            return neon._replace(signed_quad_products="llvm.aarch64.neon.sdot.v4i32.v16i8")
+        return neon
     if "+avx512bw" in enabled:
         pairs = "llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"
         quads = "llvm.x86.avx512.vpdpbusd.512" if "+avx512vnni" in enabled else None
@@ -40,9 +66,10 @@ def instruction_set(triple: str, features: str) -> InstructionSet:
     return InstructionSet(16, None)
 
 
-# The same choice of features as numba's code generator makes.
+# The same choice of CPU and features as numba's code generator makes.
 _FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-NATIVE = instruction_set(llvmlite.binding.get_process_triple(), _FEATURES)
+_CPU = llvmlite.binding.get_host_cpu_name() if numba.config.CPU_NAME is None else numba.config.CPU_NAME
+NATIVE = instruction_set(llvmlite.binding.get_process_triple(), _FEATURES, _CPU)
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -98,8 +125,18 @@ def emit_quad_products(builder: Any, target: InstructionSet, totals: Any, unsign
 
     def one_register(total: Any, left: Any, right: Any) -> Any:
         if target.quad_products:
-            quads = builder.bitcast(left, ints), builder.bitcast(right, ints)
-            return call(builder, target.quad_products, ints, total, *quads)
+            if ".x86." in target.quad_products:  # declared on int32 lanes
+                left = builder.bitcast(left, ints)
+                right = builder.bitcast(right, ints)
+            return call(builder, target.quad_products, ints, total, left, right)
+        if target.signed_quad_products:
+            # u * s = (u - 128) * s - (-128 * s). Rows that share `right` share the second term.
+            lowest = left.type([-128] * target.width)
+            excess = call(builder, target.signed_quad_products, ints, ints(None), lowest, right)
+            centred = builder.xor(left, lowest)
+            return call(
+                builder, target.signed_quad_products, ints, builder.sub(total, excess), centred, right
+            )
         if target.pair_products:
             pairs = call(builder, target.pair_products[0], words, left, right)
             return builder.add(
