@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import xxhash
 
+from ..base import platforms
 from .format import TRAILER
 
 
@@ -72,5 +73,5 @@ def content_mark_at(path: str | os.PathLike[str]) -> bytes | None:
     """None if there is no such file."""
     if not Path(path).is_file():
         return None
-    with Path(path).open("rb") as file:
+    with platforms.open_movable(path) as file:
         return content_mark(file)

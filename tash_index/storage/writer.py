@@ -1,7 +1,6 @@
 """Writing a tree as an Arrow IPC file: one record batch per array, and a checksum of every byte."""
 
 import json
-import mmap
 import struct
 from contextlib import nullcontext
 from typing import Any, BinaryIO
@@ -10,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from ..base import platforms
 from ..base.arrays import Array
 from .atomic import replacing
 from .format import (
@@ -113,7 +113,7 @@ def _batch(name: str, stream: Stream, data: Any, padding: int) -> Any:
 def _write_array(writer: Any, sink: _Sink, name: str, stream: Stream) -> int:
     """Returns where in the file the array starts."""
     size = stream.nbytes
-    placeholder = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE, mmap.PROT_READ)
+    placeholder = platforms.address_space(max(size, 1))
     data = pa.py_buffer(placeholder)[:size]
     # The data buffer comes last in the batch, and Arrow rounds each buffer up to 8 bytes.
     start = sink.position + pa.ipc.get_record_batch_size(_batch(name, stream, data, 0)) - size - -size % 8
@@ -153,7 +153,8 @@ class TreeWriter:
             offset = self._write(name, stream)
             if name == last:
                 self._file.flush()
-                return np.asarray(np.memmap(self._file.name, stream.dtype, "r", offset, stream.shape))
+                with platforms.open_movable(self._file.name) as file:
+                    return np.asarray(np.memmap(file, stream.dtype, "r", offset, stream.shape))
         raise KeyError(last)
 
     def finish(self, kind: str, tree: Tree) -> None:

@@ -167,7 +167,7 @@ def test_a_build_keeps_no_scratch_copy_of_the_vectors(tash, monkeypatch):
 
     def measured(file, *arguments, **options):
         mapped = memmap(file, *arguments, **options)
-        if not isinstance(file, str | Path):
+        if mapped.flags.writeable:
             sizes.append(mapped.shape[1])
         return mapped
 
