@@ -7,7 +7,9 @@ import numpy as np
 
 from ..base.arrays import Array
 from .simd.compiler import inline, kernel
+from .simd.vector import prefetch
 
+_GROUP = 32  # keys whose cache misses overlap; one by one, each waits for four of them
 _FNV_BASIS = np.uint64(0xCBF29CE484222325)
 _FNV_PRIME = np.uint64(0x100000001B3)
 
@@ -44,6 +46,32 @@ def link(offsets: Array, text: Array, first: int, heads: Array, links: Array) ->
             heads[bucket] = row
 
 
+@inline
+def _start_group(
+    offsets: Array,
+    text: Array,
+    heads: Array,
+    links: Array,
+    wanted_offsets: Array,
+    wanted_text: Array,
+    first: int,
+    rows: Array,
+) -> None:
+    """Fill `rows` with the head of the chain of each wanted key from `first` on, and prefetch its key."""
+    count = min(_GROUP, len(wanted_offsets) - 1 - first)
+    for at in range(count):
+        rows[at] = _bucket(wanted_offsets, wanted_text, first + at, heads)
+        prefetch(heads, rows[at])
+    for at in range(count):
+        rows[at] = heads[rows[at]]
+        prefetch(offsets, rows[at])
+        prefetch(links, rows[at])
+    for at in range(count):
+        if rows[at] >= 0:
+            prefetch(text, offsets[rows[at]])
+            prefetch(offsets, links[rows[at]])  # where the chain goes on
+
+
 @kernel
 def find(
     offsets: Array,
@@ -58,12 +86,15 @@ def find(
 ) -> int:
     """As `id_chains.find`, for the wanted keys."""
     count = 0
+    chain_heads = np.empty(_GROUP, np.int64)
     for number in range(len(wanted_offsets) - 1):
+        if number % _GROUP == 0:
+            _start_group(offsets, text, heads, links, wanted_offsets, wanted_text, number, chain_heads)
         before = count
-        row = heads[_bucket(wanted_offsets, wanted_text, number, heads)]
+        row = chain_heads[number % _GROUP]
         while row >= 0 and (every or count == before):
-            is_live = len(live) == 0 or live[row]
-            if is_live and _equal(offsets, text, row, wanted_offsets, wanted_text, number):
+            is_equal = _equal(offsets, text, row, wanted_offsets, wanted_text, number)
+            if is_equal and (len(live) == 0 or live[row]):
                 if count < len(out):
                     out[count] = row
                 count += 1
