@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .locations import Location
 
@@ -27,7 +27,7 @@ def raw_lines(
 ) -> Iterator[Line]:
     """Every row with all its cells, numbered from `first`. Unless `quoted`, a " is like any other sign."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     file = io.BytesIO(text) if isinstance(text, bytes) else text.open()
     with io.TextIOWrapper(file, "utf-8-sig", newline="") as decoded:
         reader = csv.reader(

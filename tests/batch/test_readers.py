@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather, fs
-from safetensors.numpy import save_file
 
+from tash_index.base import checks
 from tash_index.batch import InputError, VectorReader, read_vectors
 
 X = np.random.default_rng(0).integers(0, 100, (50, 6)).astype(np.float32)
@@ -37,6 +37,12 @@ def stream(path, x):
     table = pa.table({"v": lists(x)})
     with pa.ipc.new_stream(path, table.schema) as writer:
         writer.write_table(table, 7)
+
+
+def safetensors(path, x):
+    from safetensors.numpy import save_file
+
+    save_file({"v": x.astype(ml_dtypes.bfloat16), "bias": x[0]}, path)
 
 
 def spark(x):
@@ -69,7 +75,7 @@ WRITERS = {
     ),
     "spark.parquet": lambda path, x: pq.write_table(pa.table({"features": spark(x)}), path, 16),
     "text.parquet": lambda path, x: pq.write_table(pa.table({"v": list(map(str, x.tolist()))}), path, 16),
-    "a.safetensors": lambda path, x: save_file({"v": x.astype(ml_dtypes.bfloat16), "bias": x[0]}, path),
+    "a.safetensors": safetensors,
     "a.jsonl": lambda path, x: path.write_text("\n".join(json.dumps({"v": v}) for v in x.tolist())),
     "a.csv": lambda path, x: np.savetxt(path, x, delimiter=","),
     "a.tsv": lambda path, x: np.savetxt(path, x, "%g", delimiter="\t"),
@@ -284,6 +290,10 @@ def test_uuids_become_strings(tmp_path, kind):
     pq.write_table(pa.table({"v": lists(X), "id": column}), tmp_path / "a.parquet")
     (batch,) = VectorReader(tmp_path, id_column="id").batches(3)
     assert batch.keys.to_pylist() == list(map(str, ids[3:]))
+
+
+def test_bfloat16_arrays_are_vectors():
+    np.testing.assert_array_equal(checks.vectors(X.astype(ml_dtypes.bfloat16)), X)
 
 
 def test_categorical_ids(tmp_path):

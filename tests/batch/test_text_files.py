@@ -145,6 +145,7 @@ UNCLEAR = {
     "base64": (with_cells(lambda v: "QUJD" * 40, "x"), "'x' may hold the vectors"),
     "no vectors at all": (with_cells(lambda v: "text", "x"), "only one column of numbers.*--column"),
     "lists without quotes": ([f"a,[{joined(v, ',')}]" for v in X], "in quotes"),
+    "a separator too many": ([f"{line}," for line in numbered(WORDS, " ")], "'9' may hold the vectors"),
     "two lists": ([f"[{joined(v, ',')}]\t[{joined(-v, ',')}]" for v in X], r"\('1', '2'\).*--column"),
     "two series": (["a0,a1,a2,a3,b0,b1,b2,b3", *(joined(v, ",") for v in X)], r"'1-4', '5-8'.*--column"),
     "a cut word2vec file": (numbered(WORDS, " ", ["120 8"]), "promises 120 rows, but it has 100"),

@@ -1,15 +1,13 @@
 """Saving is atomic and durable, and needs no second copy of the index."""
 
 import errno
-import fcntl
 import gzip
 import io
 import itertools
 import os
-import resource
-import signal
 import stat
 import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -30,10 +28,12 @@ from support import (
 )
 
 from tash_index import read_index, write_index
+from tash_index.base import platforms
 from tash_index.storage import Stream, replacing, write_tree
 from tash_index.storage import writer as writer_module
 
 CONFIG = Config("lists", "sq8", "l2")
+on_posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows lacks these calls")
 
 
 @pytest.fixture
@@ -62,18 +62,15 @@ class Failures:
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()], ids=repr)
 def test_a_failure_at_any_step_leaves_one_whole_file(saved, monkeypatch, error):
-    index, old, failures, path_open = CONFIG.filled(), saved.read_bytes(), Failures(error), Path.open
+    index, old, failures = CONFIG.filled(), saved.read_bytes(), Failures(error)
     new = file_bytes(index)
 
     class File(io.BufferedWriter):
         write, flush = (failures.wrap(name, getattr(io.BufferedWriter, name)) for name in ("write", "flush"))
 
-    create = failures.wrap("open", lambda path: File(io.FileIO(path, "x")))
-    monkeypatch.setattr(
-        Path,
-        "open",
-        lambda path, mode, **more: create(path) if mode == "xb" else path_open(path, mode, **more),
-    )
+    open_movable = platforms.open_movable
+    create = failures.wrap("open", lambda path, mode: File(open_movable(path, mode).detach()))
+    monkeypatch.setattr(platforms, "open_movable", create)
     for owner, name in [(Path, "chmod"), (Path, "replace"), (os, "fsync")]:
         monkeypatch.setattr(owner, name, failures.wrap(name, getattr(owner, name)))
     for step in itertools.count():
@@ -88,10 +85,14 @@ def test_a_failure_at_any_step_leaves_one_whole_file(saved, monkeypatch, error):
         saved.write_bytes(old)
     assert step == len(failures.calls) > 50 and saved.read_bytes() == new
     order = [name for name, _ in itertools.groupby(failures.calls)]
-    assert order == ["open", "chmod", "write", "flush", "fsync", "replace", "flush", "fsync"]
+    of_the_folder = [] if sys.platform == "win32" else ["fsync"]
+    assert order == ["open", "chmod", "write", "flush", "fsync", "replace", "flush", *of_the_folder]
 
 
+@on_posix
 def test_a_full_disk(saved):
+    import resource
+
     index, old, limits = CONFIG.filled(), saved.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     with pytest.raises(OSError, match="too large"):
         try:
@@ -118,10 +119,10 @@ STALLED_WRITER = """
 def test_a_killed_writer_leaves_the_old_file_and_no_lasting_litter(saved):
     old, pipes = saved.read_bytes(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(python_command(STALLED_WRITER, saved), env=python_environment(), **pipes) as writer:
-        assert writer.stdout.readline() == b"half way\n"
+        assert writer.stdout.readline().strip() == b"half way"
         write_index(CONFIG.empty(), saved)  # leaves a living writer's file alone
         writer.kill()
-        assert writer.wait() == -signal.SIGKILL
+        assert writer.wait() == (1 if sys.platform == "win32" else -9)
     (leftover,) = set(saved.parent.iterdir()) - {saved}
     assert saved.read_bytes() == old and leftover.stat().st_size >= 1 << 20
     write_index(CONFIG.empty(), saved)
@@ -146,17 +147,19 @@ def test_two_writers_of_one_path_both_succeed(saved):
     assert saved.read_bytes() == b"first"
 
 
+@on_posix
 def test_a_file_system_without_locks_or_folder_sync(saved, monkeypatch):
     def refuse(descriptor, *_):
         if _ or stat.S_ISDIR(os.fstat(descriptor).st_mode):
             raise OSError(errno.ENOTSUP, "not supported")
 
-    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr("fcntl.flock", refuse)
     monkeypatch.setattr(os, "fsync", refuse)
     write_index(CONFIG.filled(), saved)
     assert read_index(saved).ntotal
 
 
+@on_posix
 def test_permissions_and_links_are_kept(saved):
     link = saved.with_name("latest")
     link.symlink_to(saved)

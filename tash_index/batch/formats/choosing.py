@@ -24,6 +24,7 @@ TELLING_COUNT = 16  # so many rows or numbers do not follow a pattern by chance
 _TOKENS_NAME = re.compile(r"(.*[\W_])?(ids|tokens|mask|labels|indices|offsets)", re.IGNORECASE)
 _NUMBERED_NAME = re.compile(r"(.*?)(\d+)")
 _FRACTION = re.compile(r"\d\.\d+")
+_SPOILED_NUMBER = re.compile(r"\s*-?\d+\.\d+[,;|\])].*|.*[,;|:]-?\d+\.\d+\s*")  # joined by another separator
 _BASE64 = re.compile(r"[\w+/=-]{100,}")  # longer than a hash
 _LONGEST_COORDINATES = 4  # a point or a box
 _TRIED_CELLS = 3  # of a column of text, to see whether it holds lists
@@ -130,7 +131,7 @@ def choose(
     if unread:
         raise ValueError(
             f"column {unread.name!r} may hold the vectors, but {unread.example[:40]!r} cannot be read as a "
-            "list of numbers: save it as one (in CSV, in quotes), or choose another with --column"
+            "number or a list of them: mend it (in CSV, put lists in quotes), or choose another with --column"
         )
     if not readings:
         raise ValueError(f"it has no column of vectors; it has {listed([one.name for one in profiles])}")
@@ -243,4 +244,6 @@ def _may_be_unread_vector(profile: Profile, readings: list[_Reading]) -> bool:
     is_mostly_numbers = 3 * sum(map(len, fractions)) > len(example)
     if any(one.is_list for one in readings):
         return is_mostly_numbers and len(fractions) > readings[0].length
-    return (is_mostly_numbers and len(fractions) > 2) or bool(_BASE64.fullmatch(example))
+    if is_mostly_numbers and len(fractions) > 2:
+        return True
+    return bool(_BASE64.fullmatch(example) or _SPOILED_NUMBER.fullmatch(example))

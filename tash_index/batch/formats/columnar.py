@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, islice
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,7 +20,7 @@ from .tables import select
 _READ_BUFFER = 1 << 17  # for each column; without one, Arrow reads a row group's whole column at once
 _ID_ROWS = 1 << 16
 
-IpcReader = pa.ipc.RecordBatchStreamReader | pa.ipc.RecordBatchFileReader
+IpcReader: TypeAlias = pa.ipc.RecordBatchStreamReader | pa.ipc.RecordBatchFileReader
 
 
 def _inner_paths(path: Path, kind: pa.DataType) -> Iterator[Path]:
