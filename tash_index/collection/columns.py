@@ -13,7 +13,7 @@ from ..storage import Stream, Tree, array_field
 
 BLOCK_ROWS = 1 << 16  # saving copies one block at a time, and a look-up pays for each block that it touches
 
-_ROWS_READ_SINGLY = 100  # up to about here, that is quicker than a `take` from each block
+_ROWS_READ_SINGLY = 50  # up to about here, that is quicker than a `take` from each block
 _NO_SCHEMA = pa.schema([])
 _TEXTS = (pa.string(), pa.string_view())
 _BINARIES = (pa.binary(), pa.binary_view())
@@ -181,12 +181,21 @@ class Columns:
         """Every row, removed or not, without a copy."""
         return pa.Table.from_batches(self._batches, self.schema)
 
+    def _places(self, rows: Array) -> Iterator[tuple[int, int]]:
+        """The number of each row's batch, and its place in that."""
+        for row in rows.tolist():
+            number = bisect_right(self._starts, row) - 1
+            yield number, row - self._starts[number]
+
     def take(self, rows: Array, names: Sequence[str] | None = None) -> pa.Table:
         """These int64 rows of one or more columns; by default, of all. Row -1 gives nulls.
 
         Arrow's own `take` would first join all the batches.
         """
         names = self.names if names is None else list(names)
+        if 0 < len(rows) <= _ROWS_READ_SINGLY and rows.min() >= 0:
+            slices = [self._batches[number].slice(place, 1) for number, place in self._places(rows)]
+            return pa.Table.from_batches([pa.concat_batches(slices).select(names)])
         schema = pa.schema([self.schema.field(name) for name in names])
         owners = np.searchsorted(self._starts, rows, "right") - 1
         order = np.argsort(owners, kind="stable")
@@ -211,12 +220,11 @@ class Columns:
         if len(rows) > _ROWS_READ_SINGLY:
             return self.take(rows).to_pydict()
         values: list[list[Any]] = [[] for _ in self.names]
-        for row in rows.tolist():
-            owner = bisect_right(self._starts, row) - 1
-            if (arrays := self._arrays.get(owner)) is None:
-                arrays = self._arrays[owner] = self._batches[owner].columns
+        for number, place in self._places(rows):
+            if (arrays := self._arrays.get(number)) is None:
+                arrays = self._arrays[number] = self._batches[number].columns
             for listed, array in zip(values, arrays, strict=True):
-                listed.append(array[row - self._starts[owner]].as_py())
+                listed.append(array[place].as_py())
         return dict(zip(self.names, values, strict=True))
 
     def _blocks(self, live: Array | None) -> Iterator[pa.RecordBatch]:

@@ -182,7 +182,7 @@ class IdTable:
         numbers = names.take(unknown).cast(pa.decimal128(19))
         fits = np.asarray(pc.less_equal(pc.abs(numbers), _GREATEST_ID))
         found = self.newest_rows(np.array(numbers.filter(fits).cast(pa.int64())))
-        rows[unknown[fits]] = np.where(np.asarray(pc.equal(self.keys.take(found), "")), found, -1)
+        rows[unknown[fits]] = np.where(np.asarray(self.keys.take(found, None).is_null()), found, -1)
         return rows
 
     def entries(self, rows: Array) -> Entries:

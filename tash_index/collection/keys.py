@@ -76,9 +76,14 @@ class Keys:
         buffers = [None, pa.py_buffer(self._offsets.values), pa.py_buffer(self._text.values)]
         return pa.Array.from_buffers(pa.large_string(), len(self), buffers)
 
-    def take(self, rows: Array) -> pa.Array:
-        """The keys of these rows as an Arrow array; -1 is a row without one."""
-        return self._array().take(pa.array(rows, mask=(rows < 0) | (rows >= len(self)))).fill_null("")
+    def take(self, rows: Array, missing: str | None = "") -> pa.Array:
+        """The keys of these rows, with `missing` for those that have none, such as row -1."""
+        offsets = self._offsets.values
+        keyless = offsets.take(rows, mode="clip") == offsets.take(rows + 1, mode="clip")
+        if not keyless.any():
+            return self._array().take(pa.array(rows))
+        keys = self._array().take(pa.array(rows, mask=keyless))
+        return keys if missing is None else keys.fill_null(missing)
 
     def find(self, keys: pa.Array, live: Array, every: bool) -> Array:
         """As `Chains.find`, for checked keys."""

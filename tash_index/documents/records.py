@@ -81,9 +81,9 @@ def _checked_metadata(record: Record) -> str:
 
 def ids_at(table: IdTable, rows: Array) -> list[str]:
     """An item without a key goes by its id."""
-    keys = table.keys.take(rows).to_pylist()
+    keys = table.keys.take(rows, missing=None).to_pylist()
     return [
-        _unescaped(key) or ("" if key else str(id))
+        str(id) if key is None else _unescaped(key)
         for key, id in zip(keys, table.ids_of(rows).tolist(), strict=True)
     ]
 

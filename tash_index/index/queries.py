@@ -200,9 +200,8 @@ class Queries(IndexState):
         ids = checks.ids(ids)
         with self._lock.reading():
             table = self._collection.ids
-            keys = table.keys.take(table.newest_rows(ids.ravel())).to_numpy(zero_copy_only=False)
-        keys[keys == ""] = None
-        return keys.reshape(ids.shape)
+            keys = table.keys.take(table.newest_rows(ids.ravel()), missing=None)
+        return keys.to_numpy(zero_copy_only=False).reshape(ids.shape)
 
     def ids_with_keys(self, keys: Any) -> Array:
         """The ids of all items that have one of these string keys, in the order of the keys."""

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..base.arrays import Array
 from ..collection.collection import Collection
@@ -42,8 +41,7 @@ def results_table(table: IdTable, distances: Array, rows: Array, names: Iterable
 def _identities(table: IdTable, rows: Array) -> _Named:
     identities: _Named = {"id": table.ids_of(rows)}
     if table.keys:
-        keys = table.keys.take(rows)
-        identities["key"] = pc.if_else(pc.equal(keys, ""), None, keys)
+        identities["key"] = table.keys.take(rows, missing=None)
     return identities
 
 

@@ -3,7 +3,7 @@
 Nothing changes a node. They are not frozen only because that would triple the time to make one.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -46,7 +46,7 @@ class Not:
 Filter = Condition | AllOf | AnyOf | Not
 
 _ORDERINGS: dict[str, Operator] = {"$gt": "gt", "$gte": "gte", "$lt": "lt", "$lte": "lte"}
-_ALTERNATIVES = (list, set, frozenset, range, np.ndarray, pa.Array, pa.ChunkedArray)  # a tuple is one value
+_SCALARS = frozenset({int, str, float, bool})
 _MAPPINGS = (dict, Mapping)  # the first is quick to test
 _MOST_DEPTH = 64  # far beyond any real filter, and well within Python's stack
 
@@ -80,7 +80,7 @@ def _entry(key: Any, value: Any, depth: int) -> Filter:
         raise ValueError(f"filters are combined with $and, $or and $not, not {key}")
     if isinstance(value, _MAPPINGS):
         return _all_of([_comparison(key, name, operand) for name, operand in value.items()])
-    return Condition(key, "in", list(value) if isinstance(value, _ALTERNATIVES) else [value])
+    return Condition(key, "in", list(value) if _is_several(value) else [value])
 
 
 def _comparison(field: Hashable, name: str, operand: Any) -> Filter:
@@ -102,8 +102,17 @@ def _comparison(field: Hashable, name: str, operand: Any) -> Filter:
     )
 
 
+def _is_several(value: Any) -> bool:
+    """Whether it is a list, set or array of any library. A tuple is one value."""
+    if type(value) in _SCALARS:
+        return False
+    return isinstance(value, list | Set | range | pa.Array | pa.ChunkedArray) or (
+        hasattr(value, "__array__") and np.ndim(value) > 0
+    )
+
+
 def _listed(name: str, operand: Any) -> list[Any]:
-    if not isinstance(operand, (*_ALTERNATIVES, tuple)):
+    if not _is_several(operand) and not isinstance(operand, tuple):
         raise TypeError(f"{name} takes a list, not {operand!r}")
     return list(operand)
 

@@ -1,7 +1,7 @@
 """From a user's filter, of any kind, to the rows that it allows, with a cache of recent filters."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Set
 from threading import Lock
 from typing import Any
 
@@ -99,6 +99,10 @@ def grouped_filters(collection: Collection, filters: Any, count: int) -> list[tu
     by_object: dict[int, list[int]] = {}  # spares hashing the same long array for each query
     for query, given in enumerate(filters):
         if (queries := by_object.get(id(given))) is None:
+            if isinstance(given, int | np.integer):  # likelier a tenant's number than the one id to find
+                raise TypeError(
+                    f"filter {query} is the number {given}: pass a dict of conditions, or a list of ids"
+                )
             key, filter = (None, None) if given is None else _identified(given, collection.ids)
             group = groups.setdefault(id(given) if key is None else key, (filter, []))
             queries = by_object[id(given)] = group[1]
@@ -129,7 +133,7 @@ def _checked(filter: Any, any_shape: bool = False) -> Any:
         return checked_keys(filter)
     if callable(filter):
         raise TypeError("a filter cannot be a function: pass a dict of conditions, ids, keys or a mask")
-    given = list(filter) if isinstance(filter, set | frozenset) else filter
+    given = list(filter) if isinstance(filter, Set) else filter
     if isinstance(given, list | tuple) and given and isinstance(given[0], str):
         return checked_keys(given)
     try:

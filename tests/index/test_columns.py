@@ -20,11 +20,17 @@ from support import (
     python_environment,
 )
 
-from tash_index import TASHIndex, build, clone_index, read_index, write_index
+from tash_index import (
+    FileChangedError,
+    TASHIndex,
+    UpdateReport,
+    build,
+    clone_index,
+    edit_index,
+    read_index,
+    write_index,
+)
 from tash_index.collection.collection import Collection
-from tash_index.index.editing import edit_index
-from tash_index.operations.updating import UpdateReport
-from tash_index.storage.sharing import FileChangedError
 
 CONFIG = Config("lists", "sq8", "l2")
 KEYS = [f"doc {n}" for n in range(ROWS)]
@@ -100,10 +106,11 @@ def test_bad_columns_change_nothing(columns, cause):
 
 
 def test_columns_follow_their_items(some_config, tmp_path):
-    index, other = filled(some_config), some_config.empty()
+    index = filled(some_config)
     index.remove_ids([7])
     write_index(index, tmp_path / "a")
-    assert b"title 7title 8" not in (tmp_path / "a").read_bytes()
+    assert b"title 6title 8" in (tmp_path / "a").read_bytes()
+    assert b"title 6title 7" not in (tmp_path / "a").read_bytes()
     index = read_index(tmp_path / "a", mmap=True)
     index.remove_ids({"n": {"$gte": 300}})
     index.retrain(BASE[index.ids])
@@ -196,7 +203,7 @@ def test_editors_in_several_processes_lose_nothing(tmp_path):
     write_index(TASHIndex(1), tmp_path / "a")
     script = """
         import sys
-        from tash_index.index.editing import edit_index
+        from tash_index import edit_index
         print(flush=True)
         input()
         for _ in range(15):

@@ -6,6 +6,7 @@ from decimal import Decimal
 from uuid import UUID
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 from support import BASE, QUERIES, ROWS, Config, assert_same
@@ -130,6 +131,7 @@ NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
         (np.arange(256), {"$gte": 255}, [255]),
         (np.arange(5), np.array([1, 3]), [1, 3]),
         (np.arange(5), {"$in": range(2)}, [0, 1]),
+        (np.arange(5), {"$in": pl.Series([4])}, [4]),
         ([True, False, None], False, [1]),
         ([Decimal("9.99"), Decimal("1")], 9.99, [0]),
         ([date(2024, 1, 1), date(2025, 1, 1)], {"$gte": "2024-06-01"}, [1]),
@@ -226,6 +228,8 @@ def test_each_query_gets_its_own_filter(some_config):
     ]:
         with pytest.raises(ValueError, match=cause):
             index.search(QUERIES, 5, **bad)
+    with pytest.raises(TypeError, match="filter 0 is the number 0"):
+        index.search(QUERIES, 5, filters=np.arange(30))
 
 
 def test_the_cache_keeps_what_is_reused_within_its_bytes(monkeypatch):
