@@ -16,7 +16,7 @@ from ..kernels import id_chains
 from ..storage import Tree, array_field
 from .chains import Chains
 from .columns import Columns
-from .keys import Keys
+from .keys import Keys, may_be_ids
 
 _ALL_LIVE = np.empty(0, bool)
 _INT32, _INT64 = np.iinfo(np.int32), np.iinfo(np.int64)
@@ -175,7 +175,7 @@ class IdTable:
     def newest_rows_named(self, names: pa.Array) -> Array:
         """As `newest_rows_with_keys`, but an item without a key goes by its id, written in decimal."""
         rows = self.newest_rows_with_keys(names)
-        unknown = np.flatnonzero(rows < 0)
+        unknown = np.flatnonzero((rows < 0) & may_be_ids(names))
         if not len(unknown):
             return rows
         unknown = unknown[np.asarray(pc.match_substring_regex(names.take(unknown), _PRINTED_ID))]

@@ -11,6 +11,7 @@ from ..kernels import key_chains
 from ..storage import Stream, Tree, array_field
 from .chains import Chains
 
+_LONGEST_ID = len(str(-(2**63)))
 _SAVED_ROWS_PER_CHUNK = 1 << 14
 
 
@@ -40,6 +41,13 @@ def _offsets(array: pa.Array) -> Array:
 
 def _text(array: pa.Array) -> Array:
     return np.frombuffer(array.buffers()[2] or b"", np.uint8)
+
+
+def may_be_ids(keys: pa.Array) -> Array:
+    """A quick first test of which checked keys could spell an int64, by their length and first sign."""
+    offsets = _offsets(keys)
+    first = _text(keys)[offsets[:-1]]
+    return (offsets[1:] - offsets[:-1] <= _LONGEST_ID) & (first >= ord("-")) & (first <= ord("9"))
 
 
 class Keys:

@@ -88,7 +88,7 @@ def compare(
     def fresh(places: Array, encoded: Encoded) -> _Fresh:
         old = rows[places]
         own_ids = table.ids_of(old) if ids is None else ids[places]
-        own_keys = keys.take(places) if keys is not None else table.keys.take(old) if table.keys else None
+        own_keys = _at(keys, places) if keys is not None else table.keys.take(old) if table.keys else None
         return _Fresh(encoded, Entries(own_ids, own_keys, _completed(table, old, columns, places)), old)
 
     pieces = []
@@ -97,6 +97,11 @@ def compare(
     if len(places := np.flatnonzero(~same_vector)):
         pieces.append(fresh(places, collection.encode(x if len(places) == len(x) else x[places])))
     return Difference(ids is None, rows[same], pieces)
+
+
+def _at(values: pa.Array | pa.Table, places: Array) -> pa.Array | pa.Table:
+    """The rows at these distinct, ascending places."""
+    return values if len(places) == len(values) else values.take(places)
 
 
 def _same_vectors(collection: Collection, x: Array, places: Array, rows: Array) -> Array:
@@ -115,6 +120,8 @@ def _same_vectors(collection: Collection, x: Array, places: Array, rows: Array) 
 
 def _widened(columns: pa.Table, table: IdTable) -> pa.Table:
     """The given columns, in the types that they will be stored in."""
+    if columns.schema == table.columns.schema:
+        return columns
     joint = joint_schema(table.columns.schema, columns.schema)
     return conformed(columns, pa.schema([joint.field(name) for name in columns.schema.names]))
 
@@ -140,7 +147,7 @@ def _same_values(new: pa.ChunkedArray, old: pa.ChunkedArray) -> Array:
 
 def _completed(table: IdTable, old_rows: Array, given: pa.Table | None, places: Array) -> pa.Table | None:
     """The given columns at these places, and the old rows' values for all other columns."""
-    columns = {} if given is None else dict(zip(given.schema.names, given.take(places).columns, strict=True))
+    columns = {} if given is None else dict(zip(given.schema.names, _at(given, places).columns, strict=True))
     if others := [name for name in table.columns.names if name not in columns]:
         columns |= zip(others, table.columns.take(old_rows, others).columns, strict=True)
     return pa.table(columns) if columns else None
@@ -160,7 +167,8 @@ def combine(collection: Collection, differences: Sequence[Difference], sync: boo
     if by_key:
         entries.ids[is_new] = table.fresh(int(is_new.sum()))
     dropped = table.live_rows() if sync else _namesakes(table, found, by_key)
-    dropped = dropped[~np.isin(dropped, unchanged)]
+    if len(unchanged):
+        dropped = dropped[~np.isin(dropped, unchanged)]
     replaced = len(old_rows) - int(is_new.sum())
     report = UpdateReport(int(is_new.sum()), replaced, len(unchanged), len(dropped) - replaced)
     return Update(encoded, entries, dropped, report)
@@ -177,7 +185,7 @@ def _refuse_repeats(table: IdTable, found: Array, entries: Entries, is_new: Arra
     if len(repeated := found[1:][found[1:] == found[:-1]]):
         key = table.keys.take(repeated[:1])[0].as_py()
         raise RepeatedIdError(key if by_key and key else int(table.ids_of(repeated)[0]))
-    if is_new.any():
+    if np.count_nonzero(is_new) > 1:
         names = entries.keys.filter(is_new) if by_key and entries.keys is not None else entries.ids[is_new]
         if (again := superseded(names)).any():
             raise RepeatedIdError(pa.array(names)[again.argmax()].as_py())
@@ -185,6 +193,8 @@ def _refuse_repeats(table: IdTable, found: Array, entries: Entries, is_new: Arra
 
 def _namesakes(table: IdTable, rows: Array, by_key: bool) -> Array:
     """These rows and the older ones with the same ids or keys, which `add` allows."""
+    if not len(rows):
+        return rows
     if by_key:
         return distinct(np.concatenate([rows, table.rows_with_keys(table.keys.take(rows))]))
     return table.all_rows(table.ids_of(rows))
