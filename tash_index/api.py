@@ -16,8 +16,8 @@ from .index.editing import edit_index
 from .index.factory import index_factory
 from .operations.refinement import RefineReport
 from .operations.tuning import TuneReport
-from .operations.upkeep import DecayWarning
 from .operations.updating import UpdateReport
+from .operations.upkeep import DecayWarning
 from .search.parameters import SearchParameters
 from .storage import BadFileError
 from .storage.sharing import FileChangedError

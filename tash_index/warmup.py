@@ -6,6 +6,8 @@ from .active import ActiveLearner
 from .base import progress
 from .encoder.tash import TASH
 from .index import TASHIndex, clone_index
+from .kernels.clusters import choose_second
+from .stores.protocol import ROWS_SEARCHED_WHOLE
 
 _ROWS, _D, _NBITS = 200, 16, 16
 
@@ -22,6 +24,7 @@ def warm_up() -> None:
     ]
     for number in progress.rounds("Compiling", len(indexes)):
         _exercise(indexes[number], x)
+    _exercise_large(x)
     TASH(_NBITS).fit_transform(x)
 
 
@@ -41,3 +44,13 @@ def _exercise(index: TASHIndex, x: np.ndarray) -> None:
     index.tune(0.5, 1, queries=x[:8], vectors=x, warn=False)
     if index.rerank:
         ActiveLearner(index).propose(2)
+
+
+def _exercise_large(x: np.ndarray) -> None:
+    """What only many rows bring about: filters that go through the codes, and second lists."""
+    index = TASHIndex(_D, _NBITS, nlist=2)
+    index.train(x)
+    index.add(np.resize(x, (ROWS_SEARCHED_WHOLE + 2, _D)))
+    for allowed in (index.ids[1:], index.ids[:_ROWS]):
+        index.search(x, 1, filter=allowed)
+    choose_second(x, x[0], x, 1.0, np.zeros((len(x), 2), np.int32))

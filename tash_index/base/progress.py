@@ -19,6 +19,16 @@ def shown(enabled: bool = True) -> Iterator[None]:
 
 
 @contextmanager
+def hidden() -> Iterator[None]:
+    """Draw no bars inside the block."""
+    token = _SHOWN.set(False)
+    try:
+        yield
+    finally:
+        _SHOWN.reset(token)
+
+
+@contextmanager
 def bar(label: str | None, total: int | None) -> Iterator[Callable[[int], object]]:
     """Yields a function that advances the bar."""
     if label is None or not _SHOWN.get():

@@ -28,6 +28,7 @@ from .outputs import check_no_labels, check_output, turn_to_write
 from .planning import BuildSettings
 from .reader import SHARDS_ENDING, Inputs, VectorReader
 from .scratch import spilled
+from .sharded import tuning_of
 from .shards import ShardFolder, Stopwatch, check_unchanged, is_whole, shard_bounds, shards_between
 
 _SHARD_VALUES = 1 << 25
@@ -114,7 +115,7 @@ class _Job:
         self._shard_rows = checks.integer(
             _SHARD_VALUES // reader.d if shard_rows is None else shard_rows, "shard_rows"
         )
-        self._usual = settings.layout(reader.d)
+        self._usual = settings.layout(reader.d, rerank=settings.rerank or "sq8")
         self._notes = list(reader.notes)
         with watch("reading"):
             self._dropped = dropped_rows(reader, settings.duplicates)
@@ -164,6 +165,7 @@ class _Job:
             if not tuning and any(planning.is_finer(o, layout) and self._may_fit(o) for o in others):
                 raise _Unsuitable
             nlist = index.nlist
+            self._state |= tuning_of(index)
             with self.watch("writing"):
                 saving.close()
         return nlist, tuning
@@ -222,6 +224,9 @@ class _Job:
         with self.watch("training"):
             model = TASHIndex(**layouts[0]._asdict())
             model.train(sample, expected_rows=len(self.reader))
+        if self.settings.rerank is None and self.settings.memory is None:
+            with access.writing(model) as collection:  # so that rows added later can get a finer store
+                collection.layout = collection.layout._replace(rerank="auto")
         if self.reader.columns.id is not None:  # so that later commands need not be told again
             with access.writing(model) as collection:
                 collection.notes = {
@@ -269,11 +274,8 @@ class _Job:
             return index.tune(target, k, queries=queries, vectors=vectors, warn=False)
 
     def _finish(self, tuning: TuneReport) -> None:
-        chosen = {name: getattr(tuning, name) for name in ("nprobe", "nflip", "k_factor")}
         with self.watch("writing"):
-            self.folder.write_state(
-                self._state | {"search": {n: v for n, v in chosen.items() if v is not None}}
-            )
+            self.folder.write_state(self._state)
         if not tuning:
             cure = "a larger memory budget" if self.settings.memory else "a finer rerank store or more bits"
             message = (

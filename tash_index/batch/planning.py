@@ -11,8 +11,9 @@ from ..base.metrics import checked_metric
 from ..collection.layout import checked_layout, default_nbits, store_class
 from ..encoder.space import Space
 from ..kernels.blocks import BLOCK
-from ..operations.tuning import checked_target, choose_rerank
-from ..stores.lists.store import automatic_nlist
+from ..operations.rounding import choose_rerank
+from ..search.parameters import checked_target
+from ..stores.lists.quantizer import flat_nlist, grouped_nlist
 from ..stores.protocol import Layout
 from ..stores.rerank import VALUE_TYPES, RerankStore
 from .identities import Duplicates, checked_duplicates
@@ -66,7 +67,9 @@ class BuildSettings:
 
 
 def _lists(layout: Layout, rows: int) -> int:
-    return automatic_nlist(layout, rows, rows) if layout.nlist == "auto" else min(layout.nlist or 0, rows)
+    if layout.nlist == "auto":
+        return round(grouped_nlist(layout, rows) or flat_nlist(layout, rows))
+    return min(layout.nlist or 0, rows)
 
 
 def sample_size(layout: Layout, rows: int) -> int:
@@ -88,7 +91,8 @@ def training_rows(layout: Layout, rows: int) -> Array:
 
 def estimated_bytes(layout: Layout, rows: int) -> int:
     """The size of an index of `rows`, without ids or keys."""
-    d, code = layout.d, store_class(layout).code_size(layout)
+    d, code = layout.d, store_class(layout).least_code_size(layout)
+    code *= 2 if grouped_nlist(layout, rows) else 1  # a row may be in two lists
     origin = np.zeros(d, np.float32)
     rerank = RerankStore(layout.rerank, Space(layout.metric, d), origin).row_bytes if layout.rerank else 0
     model = layout.nbits * d + _lists(layout, rows) * (d + BLOCK * code // 2)

@@ -1,6 +1,7 @@
 """A job's shards, searched as one index without merging them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import pyarrow as pa
 
 from ..base import checks
 from ..base.arrays import Array
-from ..index import TASHIndex
+from ..index import TASHIndex, access
+from ..stores.calibration import Calibration
 from .locations import Location, Place
 from .merging import check_same_model
 from .shards import ShardFolder
@@ -27,10 +29,28 @@ def shard_files(folder: Location) -> list[Location]:
     return files
 
 
+def tuning_of(index: TASHIndex) -> dict[str, Any]:
+    """What `apply_tuning` needs, as JSON values for the job's state."""
+    with access.reading(index) as collection:
+        ladders, queries = collection.calibration
+    return {
+        "search": {name: value for name, value in vars(access.settings(index)).items() if value is not None},
+        "ladders": {k: ladder.tolist() for k, ladder in ladders.items()},
+        "queries": None if queries is None else queries.tolist(),
+    }
+
+
 def apply_tuning(folder: Location, index: TASHIndex) -> None:
     """Give the index the search settings that the job in this folder found, if it got that far."""
-    for name, value in ShardFolder(folder).read_state()["search"].items():
+    state = ShardFolder(folder).read_state()
+    for name, value in state["search"].items():
         setattr(index, name, value)
+    tree = {
+        "ladders": {k: np.array(ladder, np.float64) for k, ladder in state.get("ladders", {}).items()},
+        "queries": state.get("queries") and np.array(state["queries"], np.float32),
+    }
+    with access.writing(index) as collection:
+        access.adopt(index, replace(collection, calibration=Calibration.restore(tree, index.d)))
 
 
 class ShardedIndex:

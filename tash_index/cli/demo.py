@@ -94,7 +94,7 @@ def demo(options: Namespace) -> Facts:
         def ours(nprobe: int, k_factor: float) -> Array:
             return index.search(data.queries, _K, params=SearchParameters(nprobe, k_factor))[1]
 
-        found = ours(index.nprobe, index.k_factor)
+        found = index.search(data.queries, _K)[1]
         name = f"TASH IVF{index.nlist},TASH{index.nbits},{_REFINEMENTS[str(index.rerank)]}"
         race = partial(_fastest, truth=truth, target=options.target_recall)
         rows = [race(_Entrant(name, ours, index.nlist, index.code_size, path.stat().st_size))]

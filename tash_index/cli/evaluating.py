@@ -5,6 +5,7 @@ import math
 import time
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from ..base import progress
@@ -15,13 +16,14 @@ from ..batch.outputs import check_output
 from ..batch.reader import find_files
 from ..index import TASHIndex, access
 from ..operations.exact import exact_neighbours
-from ..operations.tuning import _Trial
+from ..operations.tuning import trial_for
 from ..search.parameters import SearchParameters
 from .reporting import Facts
-from .shared import asked_settings, given_queries, given_vectors, settings_of
+from .shared import asked_settings, counts_of, given_queries, given_vectors
 
 _EXACT_VALUES = 1 << 24  # exact search is timed on this much, and is linear beyond
 _TIMING_SECONDS = 0.1
+_TARGETS = (0.7, 0.8, 0.9, 0.95, 0.99)
 _SWEEP = (0.125, 0.25, 0.5, 1, 2, 4)
 
 
@@ -45,21 +47,31 @@ def eval_(options: Namespace) -> Facts:
     k, given = min(options.k, index.ntotal - 1), given_queries(index.d, options)
     vectors = given_vectors(index, options)
     with access.reading(index) as collection:
-        trial = _Trial(collection, k, given, vectors)
-    queries = trial._queries
-    current = SearchParameters(**settings_of(index)).overridden(asked_settings(options))
+        trial = trial_for(collection, [k], given, vectors, "eval")
+    queries = trial.queries[~trial.is_blend]
+    own = access.settings(index)
+    current = own.overridden(asked_settings(options))
 
     def measure(settings: SearchParameters) -> Facts:
         seconds = least_seconds(partial(index.search, queries, k, params=settings))
         used = {name: value for name, value in vars(settings).items() if value is not None}
-        return {**used, "recall": trial.measure(settings)[0], "queries_per_second": len(queries) / seconds}
+        recall = float(trial.measure(settings, k).mean())
+        return {**used, "recall": recall, "queries_per_second": len(queries) / seconds}
 
-    sweep = _around(current, index)
+    if index.nlist and current.nprobe is None:
+        current = replace(current, target_recall=current.target_recall or index.target_recall)
+        sweep = [
+            replace(current, target_recall=target)
+            for target in sorted({*_TARGETS, current.target_recall or 0})
+        ]
+    else:
+        current = SearchParameters(**counts_of(index)).overridden(asked_settings(options))
+        sweep = _around(current, index)
     curve = [measure(sweep[number]) for number in progress.rounds("Measuring", len(sweep))]
     ours, (exact_speed, notes) = curve[sweep.index(current)], _exact_speed(index, queries, k)
     if given is None:
         notes.append(
-            "the queries are items, each left out of its own results; --queries gives an independent test"
+            "the queries are items, which are hidden from the search; --queries gives an independent test"
         )
     if vectors is None and index.is_trained and index.rerank != "float32":
         notes.append(
@@ -71,6 +83,7 @@ def eval_(options: Namespace) -> Facts:
         "queries": len(queries),
         "k": k,
         "threads": thread_count(),
+        **(counts_of(index) if current == own else {}),
         **ours,
         "exact_queries_per_second": exact_speed,
         "speedup": ours["queries_per_second"] / exact_speed,
@@ -90,10 +103,10 @@ def _around(current: SearchParameters, index: TASHIndex) -> list[SearchParameter
 
     def scaled(factor: float) -> SearchParameters:
         nprobe, k_factor = current.nprobe, current.k_factor
-        return SearchParameters(
-            nprobe and max(min(round(nprobe * factor), index.nlist), 1),
-            k_factor and max(round(k_factor * math.sqrt(factor), 1), 1.0),
-            current.nflip,
+        return replace(
+            current,
+            nprobe=nprobe and max(min(round(nprobe * factor), index.nlist), 1),
+            k_factor=k_factor and max(round(k_factor * math.sqrt(factor), 1), 1.0),
         )
 
     return list(dict.fromkeys(current if factor == 1 else scaled(factor) for factor in _SWEEP))

@@ -21,15 +21,16 @@ def info(options: Namespace) -> Facts:
     parts, files = (sharded.shards, sharded.files) if sharded else ([location.read_index()], [location])
     index = parts[0]
     with access.reading(index) as collection:
-        labelled_pairs = len(collection.supervision.labels()[0])
-        refined = collection.space.matrix is not None
+        labelled_pairs = collection.supervision.label_count
+        refined = collection.space.is_learned
     ntotal, size = sum(part.ntotal for part in parts), sum(file.size for file in files)
     return {
         "index": str(location),
         "shards": len(parts) if sharded else None,
         "ntotal": ntotal,
         "ids": "strings" if index.has_keys else "integers",
-        **layout_facts(index.layout, index.nlist),
+        "columns": ", ".join(index.schema.names) or None,
+        **layout_facts(index.layout._replace(rerank=index.rerank), index.nlist),
         **settings_of(index),
         "trained": index.is_trained,
         "labelled_pairs": labelled_pairs,

@@ -32,7 +32,15 @@ def layout_facts(layout: Layout, nlist: int) -> Facts:
 
 
 def settings_of(index: TASHIndex) -> Facts:
-    """The search settings that this index uses; None for the others."""
+    """The target if it decides how far a search goes, and the counts, which are then averages."""
+    return {
+        "target_recall": None if access.settings(index).nprobe else index.target_recall,
+        **counts_of(index),
+    }
+
+
+def counts_of(index: TASHIndex) -> Facts:
+    """The counts that this index uses; None for the others."""
     return {
         "nprobe": index.nprobe if index.nlist else None,
         "nflip": index.nflip if index.nhash else None,
@@ -41,7 +49,9 @@ def settings_of(index: TASHIndex) -> Facts:
 
 
 def asked_settings(options: Namespace) -> SearchParameters:
-    return SearchParameters(options.nprobe, options.k_factor, options.nflip)
+    return SearchParameters(
+        options.nprobe, options.k_factor, options.nflip, target_recall=options.search_recall
+    )
 
 
 @contextmanager

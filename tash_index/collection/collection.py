@@ -12,16 +12,17 @@ import numpy as np
 import pyarrow as pa
 
 from ..base import checks
-from ..base.arrays import Array, aligned_zeros, sample_rows
+from ..base.arrays import Array, aligned_zeros, held_out_rows, sample_rows
 from ..base.parallel import map_chunks, map_rows
 from ..encoder.space import Space
 from ..storage import Tree, equal_trees
 from ..storage.tree import tree_bytes
-from ..stores.lists.store import InvertedStore
-from ..stores.protocol import Layout, Store
+from ..stores.calibration import Calibration
+from ..stores.protocol import Layout, Searcher, Store, Surroundings
 from ..stores.rerank import RerankStore, choose_centre
+from ..stores.two_stage import TwoStageSearcher
 from .ids import IdTable
-from .layout import store_class
+from .layout import first_rerank_kind, store_class
 from .supervision import Supervision
 
 CHUNK = 960  # rows per task
@@ -57,7 +58,10 @@ class Collection:
     trained_rows: int = 0
     trains_itself: bool = True  # no caller has chosen the training data
     notes: dict[str, Any] = field(default_factory=dict)  # JSON values that outer packages keep in the file
-    filters: dict[Any, Any] = field(default_factory=dict, init=False)  # and search plans; dropped on a change
+    calibration: Calibration = field(default_factory=lambda: Calibration({}))  # of the store's model
+    holds_decoded: bool = False  # some vectors came from another index's codes, so they are not the truth
+    filters: dict[Any, Any] = field(default_factory=dict, init=False)  # dropped on a change
+    _searcher: Searcher | None = field(default=None, init=False)
 
     @classmethod
     def untrained(cls, layout: Layout, space: Space | None = None) -> Self:
@@ -72,6 +76,16 @@ class Collection:
         if self.store is None:
             raise RuntimeError(f"{purpose} needs a trained index: call train first")
         return self.store
+
+    def searcher(self) -> Searcher:
+        """Valid until the collection changes. Readers that race each make their own."""
+        if self._searcher is None:
+            around = Surroundings(self.space, self.vectors, self.ntotal, self.ids.explicit, self.calibration)
+            if self.store is None:
+                self._searcher = TwoStageSearcher(None, around, 0, self.ids.live_rows())
+            else:
+                self._searcher = self.store.searcher(around)
+        return self._searcher
 
     def encode(self, x: Array) -> Encoded:
         return self._encode(len(x), x.__getitem__, None)
@@ -126,6 +140,7 @@ class Collection:
         self.check_room(len(ids))
         supervision = self._prepare_removal(replaced, ids) if len(replaced) else self.supervision
         self.filters.clear()
+        self._searcher = None
         try:
             if len(ids):
                 table.append(ids, keys, columns)
@@ -156,6 +171,7 @@ class Collection:
 
     def _remove(self, rows: Array, supervision: Supervision) -> None:
         self.filters.clear()
+        self._searcher = None
         if self.store is not None:
             self.store.remove(rows)
         self.ids.remove(rows)
@@ -177,30 +193,45 @@ class Collection:
         return map_rows(decode, rows, CHUNK)
 
     def reconstruct_one(self, row: int) -> Array:
-        if self.vectors is None and self.space.matrix is None and type(self.store) is InvertedStore:
+        if self.vectors is None and self.space.matrix is None and self.store is not None:
             return self.store.decode_row(row)
         return self.reconstruct(np.array([row]))[0]
 
     def standalone_size(self) -> int:
-        layout = self.layout
-        rerank_bytes = (
-            RerankStore(layout.rerank, self.space, self.space.origin).row_bytes if layout.rerank else 0
-        )
-        return store_class(layout).code_size(layout) + rerank_bytes
+        """Before training, the least that it can turn out to be."""
+        if self.store is not None:
+            return self.store.code_size + (0 if self.vectors is None else self.vectors.row_bytes)
+        kind = first_rerank_kind(self.layout)
+        rerank_bytes = 0 if kind is None else RerankStore(kind, self.space, self.space.origin).row_bytes
+        return store_class(self.layout).least_code_size(self.layout) + rerank_bytes
 
     def split_standalone(self, codes: Any) -> Encoded:
         """A checked copy of the user's standalone codes."""
         store, codes = self.trained_store("reading codes"), np.asarray(codes)
-        if codes.dtype != np.uint8 or codes.shape[1:] != (self.standalone_size(),):
-            raise ValueError(
-                f"codes must be uint8 (n, {self.standalone_size()}), not {codes.dtype} {codes.shape}"
-            )
-        own, rest = (part.copy() for part in np.split(codes, [store.code_size(self.layout)], axis=1))
-        store.check_codes(own)
+        size = self.standalone_size()
+        if self.layout.manages_lists and codes.ndim == 2 and self.vectors is not None:
+            # The lists may have changed since these codes were made, and with them the codes' length.
+            least = store.least_code_size(self.layout)
+            size = codes.shape[1] if codes.shape[1] - self.vectors.row_bytes in (least, 2 * least) else size
+        if codes.dtype != np.uint8 or codes.shape[1:] != (size,):
+            raise ValueError(f"codes must be uint8 (n, {size}), not {codes.dtype} {codes.shape}")
         if self.vectors is None:
-            return Encoded(own, None)
+            codes = codes.copy()
+            store.check_codes(codes)
+            return Encoded(codes, None)
+        own, rest = (part.copy() for part in np.split(codes, [size - self.vectors.row_bytes], axis=1))
         self.vectors.check_codes(rest)
+        if self.layout.manages_lists:
+            return Encoded(None, rest)
+        store.check_codes(own)
         return Encoded(own, rest)
+
+    def completed(self, encoded: Encoded) -> Encoded:
+        """With codes for these rerank rows, if they have none."""
+        if encoded.codes is not None or encoded.vectors is None:
+            return encoded
+        rows = encoded.vectors
+        return self._encode(len(rows), lambda part: self.decode(Encoded(None, rows[part])), rows.__getitem__)
 
     def emptied(self) -> Self:
         """The same model with no rows and no labels."""
@@ -270,19 +301,26 @@ class Collection:
         layout, space, live = self.layout, space or self.space, self.ids.live_rows()
         rng = np.random.default_rng(layout.seed)
         if x is None:
-            x = map_rows(source, sample_rows(live, _RETRAINING_VALUES // layout.d, rng), CHUNK)
+            most = _RETRAINING_VALUES // layout.d
+            seen = (
+                live
+                if len(live) <= most
+                else sample_rows(np.delete(live, held_out_rows(len(live))), most, rng)
+            )
+            x = map_rows(source, seen, CHUNK)
         mapped = space.apply(x) if space.is_identity else map_rows(space.apply, x, CHUNK)
         store = store_class(layout).train(layout, mapped, max(len(x), len(live), expected_rows))
         if self.store is not None and len(live):
             result = self.reencoded(source, space, store)
         else:  # the rerank store is made now, to suit the data
             result = replace(self, space=space, store=store, vectors=None, ids=self.ids.subset(live))
-            if kind := layout.rerank:
+            if kind := first_rerank_kind(layout):
                 result.vectors = RerankStore(
                     kind, space, choose_centre(kind, sample_rows(x, _CENTRING_ROWS, rng))
                 )
             if len(live):
                 result._append_rows(result._encode(len(live), lambda part: source(live[part]), None))
+        result.calibration = self.calibration.outdated()
         result.trained_rows = max(len(x), len(live), expected_rows)
         return result
 
@@ -299,7 +337,9 @@ class Collection:
     def reencoded(self, source: Source, space: Space, store: Store | None) -> Self:
         """The live rows in `space` and in the empty `store`. Rerank rows are never rounded a second time."""
         live, old = self.ids.live_rows(), self.vectors
-        result = replace(self, space=space, store=store, vectors=None)
+        result = replace(
+            self, space=space, store=store, vectors=None, calibration=self.calibration.outdated()
+        )
         # A mapped store may be larger than memory, so it stays where it is, removed rows and all.
         shared = old is not None and space is self.space and (old.is_mapped or not self.ids.removed)
         if old is not None and not shared:
@@ -309,13 +349,25 @@ class Collection:
             kept = None if old is None else lambda part: old.codes(live[part])
             encoded = result._encode(len(live), lambda part: source(live[part]), kept)
             if result.ids.removed and store is not None and encoded.codes is not None:
-                store.append(encoded.codes[np.cumsum(self.ids.live) - 1])  # any code will do for a tombstone
-                store.remove(np.flatnonzero(~self.ids.live))
+                self._fill(store, encoded.codes)
             else:
                 result._append_rows(encoded)
         if old is not None and shared:
             result.vectors = old.copy() if len(live) else old.emptied()
         return result
+
+    def _fill(self, store: Store, codes: Array) -> None:
+        """Append the live rows' codes to an empty store, under their numbers here."""
+        if not self.ids.removed:
+            store.append(codes)
+            return
+        store.append(codes[np.cumsum(self.ids.live) - 1])  # any code will do for a tombstone
+        store.remove(np.flatnonzero(~self.ids.live))
+
+    def with_store(self, store: Store, codes: Array) -> Self:
+        """The same rows in the empty `store`, given the live rows' codes for it."""
+        self._fill(store, codes)
+        return replace(self, store=store)
 
     def model(self) -> Tree:
         """All that must be equal for two collections to exchange encoded rows."""
@@ -324,6 +376,11 @@ class Collection:
             "store": {} if self.store is None else self.store.model(),
             "rerank": {} if self.vectors is None else self.vectors.model(),
         }
+
+    def can_take_vectors_of(self, other: "Collection") -> bool:
+        """Whether to merge by encoding anew, since lists that an index manages change as it is filled."""
+        mine, theirs = (c.layout._replace(seed=0) for c in (self, other))
+        return mine.manages_lists and mine == theirs and equal_trees(self.space.tree(), other.space.tree())
 
     def same_model(self, other: "Collection") -> bool:
         mine, theirs = (c.layout._replace(seed=0, nlist=c.layout.nlist is None) for c in (self, other))
@@ -341,6 +398,8 @@ class Collection:
             "model": self.model(),
             "supervision": self.supervision.tree(),
             "notes": self.notes,
+            "calibration": self.calibration.tree(),
+            "holds_decoded": self.holds_decoded,
         }
 
     @classmethod
@@ -356,5 +415,10 @@ class Collection:
         supervision = Supervision.restore(tree["supervision"], layout.d)
         trained_rows = checks.integer(tree["trained_rows"], "trained_rows", 0)
         trains_itself = bool(tree["trains_itself"])
-        notes = dict(tree.get("notes", {}))  # version 1 has none
-        return cls(layout, space, store, vectors, ids, supervision, trained_rows, trains_itself, notes)
+        result = cls(layout, space, store, vectors, ids, supervision, trained_rows, trains_itself)
+        # Version 1 has none of these.
+        result.notes = dict(tree.get("notes", {}))
+        result.holds_decoded = bool(tree.get("holds_decoded"))
+        if "calibration" in tree:
+            result.calibration = Calibration.restore(tree["calibration"], layout.d)
+        return result

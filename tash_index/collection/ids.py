@@ -97,6 +97,9 @@ class IdTable:
         """A bool per row."""
         return np.ones(self.rows, bool) if self._live is None else self._live.values
 
+    def are_live(self, rows: Array) -> Array:
+        return self.live[rows] if self.removed else np.ones(len(rows), bool)
+
     def prepare_removal(self) -> None:
         """Allocate now, so that `remove` cannot fail."""
         if self._live is None:

@@ -23,8 +23,8 @@ def checked_layout(d: Any, nbits: Any, metric: Any, nlist: Any, nhash: Any, rera
         raise ValueError("give nlist (inverted lists) or nhash (multi-index hashing), not both")
     if isinstance(nlist, str) and nlist != "auto":
         raise ValueError(f'nlist must be an integer or "auto", not {nlist!r}')
-    if rerank is not None and not (isinstance(rerank, str) and rerank in VALUE_TYPES):
-        raise ValueError(f'rerank must be None, "sq8", "fp16" or "float32", not {rerank!r}')
+    if rerank is not None and not (isinstance(rerank, str) and rerank in (*VALUE_TYPES, "auto")):
+        raise ValueError(f'rerank must be None, "auto", "sq8", "fp16" or "float32", not {rerank!r}')
     layout = Layout(
         d,
         default_nbits(d, nlist is not None and rerank is not None) if nbits is None else checks.nbits(nbits),
@@ -37,6 +37,11 @@ def checked_layout(d: Any, nbits: Any, metric: Any, nlist: Any, nhash: Any, rera
     if layout.nhash is not None:
         multihash.check_layout(layout)
     return layout
+
+
+def first_rerank_kind(layout: Layout) -> str | None:
+    """The rerank store that training makes. Under "auto", upkeep moves to a finer one if rows need it."""
+    return "sq8" if layout.rerank == "auto" else layout.rerank
 
 
 def store_class(layout: Layout) -> type[Store]:

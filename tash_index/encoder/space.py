@@ -121,9 +121,9 @@ class Space:
         """The length of each mapped row, before any scaling."""
         return _normalised(self._linear(x))[1]
 
-    def pull_back(self, mapped: Array) -> tuple[Array, Array]:
-        """Rows p with p·(x - origin) = mapped·((x - origin) @ matrix), and the mapped rows' lengths."""
-        return self._backward.apply(mapped), _normalised(mapped)[1]
+    def pull_back(self, mapped: Array) -> Array:
+        """Rows p with p·(x - origin) = mapped·((x - origin) @ matrix)."""
+        return mapped if self.matrix is None else self._backward.apply(mapped)
 
     def invert(self, mapped: Array) -> Array:
         """Vectors of the user's space that f takes to `mapped`."""

@@ -42,4 +42,9 @@ def apply(index: Changes, update: Update) -> None:
 def adopt(index: Changes, collection: Collection) -> None:
     """Make `collection` the index's own. Searches that are under way finish on the old one."""
     with index._writing():
-        index._adopt(collection)
+        index._swap(collection)
+
+
+def settings(index: Changes) -> SearchParameters:
+    """What the user has set. The public attributes fill in the rest with typical values."""
+    return index._settings

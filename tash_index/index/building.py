@@ -2,14 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..base import checks, progress
-from ..base.metrics import checked_metric
 from ..collection.columns import checked_columns
 from ..collection.keys import checked_keys
-from ..operations.tuning import checked_target, choose_rerank
-from ..stores.rerank import VALUE_TYPES
+from ..search.parameters import checked_target
 from .index import TASHIndex
 
 
@@ -27,7 +23,7 @@ def build(
     seed: int = 0,
     verbose: bool = False,
 ) -> TASHIndex:
-    """Inverted lists over `x`, with the smallest rerank store and cheapest settings that reach the recall.
+    """Inverted lists over `x`, with the smallest rerank store that reaches the recall, calibrated on `x`.
 
     `ids`, `keys` and `columns` are as in `add_with_ids`. A `rerank` other than "auto" names the store.
     Pass `queries` if they will not look like the rows of `x`.
@@ -37,17 +33,11 @@ def build(
     queries = None if queries is None else checks.vectors(queries, x.shape[1], "queries")
     keys = None if keys is None else checked_keys(keys, len(x))
     columns = checked_columns(columns, len(x))
-    kinds = [rerank]
+    index = TASHIndex(x.shape[1], nlist="auto", metric=metric, rerank=rerank, seed=seed)
+    index.target_recall = target
     with progress.shown(verbose):
-        if rerank == "auto":
-            kinds = list(VALUE_TYPES)
-            kinds = kinds[kinds.index(choose_rerank(x, checked_metric(metric), target, k)) :]
-        # Neighbours crowd closer in all of x than in the sample that chose the store, so it may fall short.
-        for kind in kinds:
-            index = TASHIndex(x.shape[1], nlist="auto", metric=metric, rerank=kind, seed=seed)
-            index.train(x)
-            index.add_with_ids(x, np.arange(len(x)) if ids is None else ids, keys=keys, columns=columns)
-            if index.tune(target, k, queries=queries, vectors=x, warn=kind == kinds[-1]):
-                break
+        index.train(x)
+        index._add(x, None if ids is None else checks.ids(ids), keys, columns, is_first_fill=True)
+        index.tune(target, k, queries=queries, vectors=x)
     index.verbose = verbose
     return index

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..collection.ids import Entries
 from ..collection.keys import checked_keys
 from ..collection.merging import shifted
 from ..operations.updating import Update, UpdateReport, combine, compare
-from ..operations.upkeep import Upkeep, wants_compacting
+from ..operations.upkeep import Upkeep
 from ..search.filters import rows_to_remove
 from .state import IndexState
 
@@ -25,10 +26,25 @@ _QUIET = nullcontext()
 class Changes(IndexState):
     __slots__ = ()
 
-    def _adopt(self, changed: Collection) -> None:
+    def _swap(self, changed: Collection) -> None:
         """Searches that are under way finish on the old collection."""
-        same_model = changed.store is self._collection.store
-        self._collection, self._upkeep = changed, self._upkeep if same_model else Upkeep()
+        old, self._collection = self._collection, changed
+        if changed.store is not old.store:
+            self._upkeep = Upkeep()
+        if old.store is None and old.ntotal:  # its rows were exact until now
+            self._upkeep.remember(changed, np.arange(old.ntotal), old.reconstruct(old.ids.live_rows()))
+
+    def _keep_up(self, is_first_fill: bool = False) -> None:
+        """Take the steps of upkeep that are due. Call it after each change, with the write lock."""
+        if self._upkeep.is_due(self._collection, self._settings):
+            with suppress(MemoryError):  # the change stands, and searches work without these
+                for changed in self._upkeep.steps(self._collection, self._settings, is_first_fill):
+                    self._collection = changed
+
+    def _adopt(self, changed: Collection) -> None:
+        """`_swap`, and then calibrate any new model."""
+        self._swap(changed)
+        self._keep_up()
 
     def train(self, x: Any, *, expected_rows: int = 0) -> None:
         """Learn the model from `x`, and re-encode any items. `expected_rows` helps `nlist="auto"`."""
@@ -62,7 +78,7 @@ class Changes(IndexState):
     def add_with_ids(self, x: Any, ids: Any, *, keys: Any = None, columns: Any = None) -> None:
         self._add(x, checks.ids(ids), keys, columns)
 
-    def _add(self, x: Any, ids: Array | None, keys: Any, columns: Any) -> None:
+    def _add(self, x: Any, ids: Array | None, keys: Any, columns: Any, is_first_fill: bool = False) -> None:
         x = checks.vectors(x, self.d)
         keys = None if keys is None else checked_keys(keys, len(x))
         columns = checked_columns(columns, len(x))
@@ -71,6 +87,9 @@ class Changes(IndexState):
             entries = Entries(_ids_for(collection, len(x), ids), keys, columns)
             if len(x):
                 self._lock.commit(self._appending(collection.encode(x), entries))
+                rows = self._collection.ids.rows
+                self._upkeep.remember(self._collection, np.arange(rows - len(x), rows), x)
+                self._keep_up(is_first_fill)
 
     def upsert(self, x: Any, ids: Any = None, *, keys: Any = None, columns: Any = None) -> UpdateReport:
         """Add items, or replace those that have the same `ids` or, without ids, the same `keys`.
@@ -90,35 +109,44 @@ class Changes(IndexState):
                 ids = _ids_for(collection, len(x), checks.ids(ids))
                 rows = collection.ids.newest_rows(ids)
             update = combine(collection, [compare(collection, x, rows, ids, keys, columns)])
-            self._update(update)
+            self._update(update, x, ids, keys)
         return update.report
 
-    def _update(self, update: Update) -> None:
+    def _update(
+        self, update: Update, x: Array | None = None, ids: Array | None = None, keys: Any = None
+    ) -> None:
+        """`x` holds the vectors given, if they are at hand, under these `ids` or else `keys`."""
         if len(update.entries.ids) or len(update.dropped_rows):
             self._lock.commit(self._appending(update.encoded, update.entries, update.dropped_rows))
-            self._compact_if_due()
+            if x is not None:
+                table = self._collection.ids
+                rows = table.newest_rows_with_keys(keys) if ids is None else table.newest_rows(ids)
+                self._upkeep.remember(self._collection, rows, x)
+            self._keep_up()
 
     def add_sa_codes(self, codes: Any, ids: Any = None) -> None:
         self._add_codes(codes, None if ids is None else checks.ids(ids))
 
     def _add_codes(self, codes: Any, ids: Array | None) -> None:
         with self._writing() as collection:
-            encoded = collection.split_standalone(codes)
+            encoded = collection.completed(collection.split_standalone(codes))
             self._lock.commit(self._appending(encoded, Entries(_ids_for(collection, len(codes), ids))))
+            self._keep_up()
 
     def _appending(self, encoded: Encoded, entries: Entries, replaced: Array = NO_ROWS) -> Callable[[], None]:
         """Does the slow part of an append, which changes nothing, and returns the rest to be committed."""
         collection = self._collection
         ntotal = collection.ntotal + len(entries.ids) - len(replaced)
-        upkeep = self._upkeep.after(collection, encoded)
-        if len(entries.ids) and upkeep.wants_training(collection, ntotal):
+        drift = self._upkeep.drift.after(collection, encoded)
+        if len(entries.ids) and drift.wants_training(collection, ntotal):
             grown = collection.retrained_with(encoded, *entries, replaced)
-            return lambda: self._adopt(grown)
-        upkeep = upkeep.warned_of_decay(collection, ntotal)
+            return lambda: self._swap(grown)
+        drift = drift.warned_of_decay(collection, ntotal)
 
         def append() -> None:
             collection.append(encoded, *entries, replaced)
-            self._upkeep = upkeep
+            self._upkeep.drift = drift
+            self._upkeep.note(len(entries.ids), len(replaced))
 
         return append
 
@@ -129,18 +157,14 @@ class Changes(IndexState):
             rows = rows_to_remove(collection.ids, ids)
             if len(rows):
                 self._lock.commit(lambda: collection.remove(rows))
-            self._compact_if_due()
+                self._upkeep.note(0, len(rows))
+            self._keep_up()
         return len(rows)
-
-    def _compact_if_due(self) -> None:
-        if wants_compacting(self._collection):
-            with suppress(MemoryError):  # the removal stands, and tombstones give the same results
-                self._collection = self._collection.compacted()
 
     def reset(self) -> None:
         """Remove every item. The training stays."""
         with self._writing() as collection:
-            self._adopt(collection.emptied())
+            self._swap(replace(collection.emptied(), holds_decoded=False))
 
     def merge_from(self, other: "Changes", add_id: int = 0) -> None:
         """Move all of `other`'s items here, with `add_id` added to their ids."""
@@ -158,21 +182,26 @@ class Changes(IndexState):
         entries = shifted(theirs.ids.entries(rows), add_id)
         supervision = self._collection.supervision.merged(theirs.supervision, add_id)
         emptied = theirs.emptied()
-        append = self._appending(theirs.encoded(rows), entries)
+        mine = self._collection
+        encoded = theirs.encoded(rows) if mine.same_model(theirs) else mine.encode(theirs.reconstruct(rows))
+        append = self._appending(encoded, entries)
 
         def move() -> None:
             append()
             self._collection.supervision = supervision
-            other._adopt(emptied)
+            self._collection.holds_decoded |= theirs.holds_decoded
+            other._swap(emptied)
 
         self._lock.commit(move)
+        self._keep_up()
 
     def check_compatible_for_merge(self, other: "Changes") -> None:
         if not isinstance(other, Changes):
             raise TypeError(f"cannot merge from {type(other).__name__}: convert it with TASHIndex.from_faiss")
         if other is self:
             raise ValueError("cannot merge an index into itself")
-        if not self._collection.same_model(other._collection):
+        mine, theirs = self._collection, other._collection
+        if not (mine.same_model(theirs) or mine.can_take_vectors_of(theirs)):
             raise ValueError("cannot merge indexes with different models: train one, and fill clones of it")
 
 

@@ -44,7 +44,9 @@ class Recipe(NamedTuple):
     def created(self, d: int, metric: str | int) -> TASHIndex:
         # Plain PQ scans every code, which one inverted list does with better recall than a Hamming store.
         nlist = 1 if self.pq and self.nlist is None else self.nlist
-        return TASHIndex(d, self.nbits, nlist=nlist, nhash=self.nhash, metric=metric, rerank=self.rerank)
+        return TASHIndex(
+            d, self.nbits, nlist=nlist, nhash=self.nhash, metric=metric, rerank=self.rerank or ...
+        )
 
 
 def pq_nbits(M: int, bits: int) -> int:

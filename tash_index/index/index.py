@@ -15,7 +15,7 @@ from ..collection.collection import Collection
 from ..collection.merging import merged, merged_tree
 from ..operations.export import to_faiss
 from ..operations.table import as_table
-from ..operations.upkeep import Upkeep
+from ..operations.upkeep import Drift, Upkeep
 from ..search.parameters import SearchParameters
 from ..storage import File, Tree, read_tree, write_tree
 from .graphs import Graphs
@@ -34,9 +34,10 @@ _MOST_SAVED_TOMBSTONES = 0.25  # as a share of the rows; an index in memory comp
 class TASHIndex(Refining, Graphs, Queries):
     """An approximate nearest-neighbour index on learned binary codes. Safe to share between threads.
 
-    With `nlist` (a number, or "auto") the codes are kept in inverted lists, the replacement for IVF/PQ;
-    with `nhash` in a `faiss.IndexBinaryMultiHash`; with neither in a `faiss.IndexBinaryFlat`. `rerank`
-    ("sq8", "fp16" or "float32") also keeps the vectors, to re-score the best candidates.
+    `TASHIndex(d)` keeps the codes in inverted lists and the vectors in a rerank store, and chooses the rest
+    so that searches reach `target_recall`. `nlist` (a number, or "auto") asks for inverted lists; `nhash`
+    for a `faiss.IndexBinaryMultiHash`; `nbits` with neither for a `faiss.IndexBinaryFlat`. With any of
+    those, the vectors are kept only if `rerank` is "auto", "sq8", "fp16" or "float32".
     """
 
     __slots__ = ()
@@ -76,7 +77,13 @@ class TASHIndex(Refining, Graphs, Queries):
         """The whole index as a tree for `storage.write_tree`. Changes wait for the block; searches go on."""
         with self._writing() as collection:
             settings = {name: value for name, value in vars(self._settings).items() if value is not None}
-            yield _saved_tree(collection) | {"settings": settings, "drifted_rows": self._upkeep.drifted_rows}
+            upkeep = self._upkeep
+            counts = {
+                "drifted_rows": upkeep.drift.drifted_rows,
+                "uncalibrated_rows": upkeep.uncalibrated,
+                "unbalanced_rows": upkeep.unbalanced,
+            }
+            yield _saved_tree(collection) | {"settings": settings} | counts
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
@@ -87,7 +94,11 @@ class TASHIndex(Refining, Graphs, Queries):
         TASHIndex.__init__(index, **tree["layout"])  # a subclass may take other arguments
         index._collection = Collection.restore(tree, index._collection.layout)
         index._settings = SearchParameters(**tree["settings"], sel=None)
-        index._upkeep = Upkeep(checks.integer(tree["drifted_rows"], "drifted_rows", 0, 2**53))
+        names = "drifted_rows", "uncalibrated_rows", "unbalanced_rows"  # version 1 has only the first
+        drifted, uncalibrated, unbalanced = (
+            checks.integer(tree.get(name, 0), name, 0, 2**53) for name in names
+        )
+        index._upkeep = Upkeep(Drift(drifted), uncalibrated, unbalanced)
         return index
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -38,6 +38,7 @@ def from_faiss(
         space = Space(result.metric, index.d)
         take = _decoded(contents) if vectors is None else _originals(contents, space, vectors, ids)
         _fill(result, contents.ids, take)
+        result._collection.holds_decoded = vectors is None and contents.code_size < index.d
     if nprobe > 1 and "nlist" not in options:
         result.nprobe = nprobe
     if k_factor > 1:

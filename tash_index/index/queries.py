@@ -12,11 +12,11 @@ from ..base.parallel import map_chunks, map_rows, thread_count
 from ..collection.collection import CHUNK, Collection
 from ..collection.keys import checked_keys
 from ..operations.table import results_table
-from ..search import shortcut
 from ..search.filters import grouped_filters, select
 from ..search.parameters import SearchParameters
-from ..search.pipeline import Search
+from ..search.pipeline import Search, search_directly
 from ..search.ranges import within
+from ..search.selection import Selection
 from .state import IndexState
 
 _ZERO = np.zeros((), np.float32)
@@ -32,14 +32,17 @@ class Queries(IndexState):
 
     def _settings_and_filter(self, params: Any, filter: Any) -> tuple[SearchParameters, Any]:
         """The settings of one call, and its filter, however that was given."""
-        settings = self._settings if params is None else self._settings.overridden(params)
+        settings = (
+            self._settings if params is None else self._settings.overridden(params).checked_for(self.layout)
+        )
         if filter is not None and settings.sel is not None:
             raise ValueError("give filter= or params.sel, not both")
         return settings, settings.sel if filter is None else filter
 
     def _search(self, collection: Collection, settings: SearchParameters, filter: Any) -> Search:
         """Call it under the read lock, with the collection as read once: a writer may swap in another."""
-        return Search(collection, settings, None if filter is None else select(collection, filter))
+        is_selected = filter is None or isinstance(filter, Selection)
+        return Search(collection, settings, filter if is_selected else select(collection, filter))
 
     def _nearest(
         self, collection: Collection, settings: SearchParameters, x: Any, k: int, filter: Any, filters: Any
@@ -93,8 +96,9 @@ class Queries(IndexState):
             settings, filter = self._settings_and_filter(params, filter)
         with self._lock.reading():
             collection = self._collection
-            is_plain = filter is None and filters is None
-            results = shortcut.search(collection, settings, x, k) if is_plain else None
+            if filter is not None and filters is None:
+                filter = select(collection, filter)
+            results = search_directly(collection, settings, filter, x, k) if filters is None else None
             if results is None:
                 distances, rows = self._nearest(collection, settings, x, k, filter, filters)
                 results = distances, collection.ids.ids_of(rows)

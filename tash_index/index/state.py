@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from types import EllipsisType
 from typing import Any
 
 import faiss
@@ -12,15 +13,18 @@ from ..base import progress
 from ..base.arrays import Array
 from ..base.metrics import Metric
 from ..collection.collection import Collection
-from ..collection.layout import checked_layout
+from ..collection.layout import checked_layout, store_class
 from ..operations import tuning
 from ..operations.upkeep import Upkeep
 from ..search.parameters import SearchParameters
-from ..search.pipeline import default_k_factor, effort
 from ..storage.tree import tree_bytes
-from ..stores.lists.store import InvertedStore, default_nprobe
+from ..stores.calibration import DEFAULT_TARGET
+from ..stores.hamming.multihash import chosen_nflip
+from ..stores.lists.store import default_nprobe
 from ..stores.protocol import Layout
 from .locking import IndexLock
+
+_USUAL_K = 10  # for which `nprobe` and `k_factor` describe a search by target
 
 
 class IndexState:
@@ -34,11 +38,18 @@ class IndexState:
         nlist: int | str | None = None,
         nhash: int | None = None,
         metric: str | int = "l2",
-        rerank: str | None = None,
+        rerank: str | EllipsisType | None = ...,
         seed: int = 0,
     ) -> None:
+        all_defaults = nbits is None and nlist is None and nhash is None
+        if all_defaults:
+            nlist = "auto"
+        if rerank is ...:
+            rerank = "auto" if all_defaults else None
         self._collection = Collection.untrained(checked_layout(d, nbits, metric, nlist, nhash, rerank, seed))
         self._settings, self._lock, self._upkeep = SearchParameters(), IndexLock(), Upkeep()
+        if all_defaults:
+            self.target_recall = DEFAULT_TARGET
         self.verbose = False
 
     def __repr__(self) -> str:
@@ -83,7 +94,11 @@ class IndexState:
 
     @property
     def rerank(self) -> str | None:
-        return self._collection.layout.rerank
+        """The kind of rerank store. "auto" turns into the kind chosen once the index is trained."""
+        collection = self._collection
+        if collection.store is None or collection.vectors is None:
+            return collection.layout.rerank
+        return collection.vectors.kind
 
     @property
     def nhash(self) -> int | None:
@@ -93,7 +108,7 @@ class IndexState:
     def nlist(self) -> int:
         """0 for the Hamming stores, and for "auto" until trained."""
         store, asked = self._collection.store, self._collection.layout.nlist
-        return asked if isinstance(asked, int) else store.nlist if isinstance(store, InvertedStore) else 0
+        return asked if isinstance(asked, int) else 0 if store is None else store.nlist
 
     @property
     def is_trained(self) -> bool:
@@ -125,34 +140,54 @@ class IndexState:
     # Search settings
 
     @property
+    def target_recall(self) -> float | None:
+        """The share of the true neighbours that searches find, at least. None for a Hamming store."""
+        return (self._settings.target_recall or DEFAULT_TARGET) if self.layout.nlist else None
+
+    @target_recall.setter
+    def target_recall(self, value: float | None) -> None:
+        self._settings = replace(self._settings, target_recall=value).checked_for(self.layout)
+
+    def _usual_counts(self) -> tuple[int, float, int]:
+        return tuning.usual_counts(self._collection, self._settings.settings, _USUAL_K)
+
+    @property
     def nprobe(self) -> int:
-        """How many inverted lists a query scans, on average."""
-        nlist, store = self.nlist, self._collection.store
-        usual = store.default_nprobe if isinstance(store, InvertedStore) else default_nprobe(nlist)
-        wanted = self._settings.nprobe or usual
-        return min(wanted, nlist) if nlist else wanted
+        """How many inverted lists a query scans, on average. Set it to fix that, or to None to free it."""
+        if self.is_trained and self.layout.nlist:
+            return self._usual_counts()[0]
+        wanted = self._settings.nprobe or default_nprobe(self.nlist)
+        return min(wanted, self.nlist or wanted)
 
     @nprobe.setter
-    def nprobe(self, value: int) -> None:
+    def nprobe(self, value: int | None) -> None:
         self._settings = replace(self._settings, nprobe=value)
 
     @property
     def k_factor(self) -> float:
-        """The rerank store re-scores `k * k_factor` candidates."""
-        return self._settings.k_factor or default_k_factor(self._collection)
+        """A query rescores `k * k_factor` rows, on average. Set it to fix that, or to None to free it."""
+        if self.is_trained:
+            return self._usual_counts()[1]
+        return self._settings.k_factor or store_class(self.layout).default_k_factor
 
     @k_factor.setter
-    def k_factor(self, value: float) -> None:
+    def k_factor(self, value: float | None) -> None:
         self._settings = replace(self._settings, k_factor=value)
 
     @property
     def nflip(self) -> int:
         """How many bits of each hash key the multi-index store flips."""
-        return effort(self._collection, self._settings) if self.nhash else 0
+        return chosen_nflip(self.layout, self._settings.settings) if self.nhash else 0
 
     @nflip.setter
-    def nflip(self, value: int) -> None:
+    def nflip(self, value: int | None) -> None:
         self._settings = replace(self._settings, nflip=value)
+
+    @property
+    def rows_scanned(self) -> int:
+        """How many codes searches of the inverted lists have scored since the lists last changed shape."""
+        store = self._collection.store
+        return 0 if store is None else store.rows_scanned
 
     def tune(
         self,
@@ -163,13 +198,16 @@ class IndexState:
         vectors: Any = None,
         warn: bool = True,
     ) -> tuning.TuneReport:
-        """Adopt the cheapest settings that reach the recall, or warn and adopt the best there are.
+        """Search for this recall from now on, with no fixed counts, and measure what that takes.
 
+        A Hamming store gets the cheapest fixed counts instead. If the recall is out of reach, this warns.
         `queries` default to a sample of the items. `vectors`, in the order of `ids`, give the ground truth.
         """
         with self._writing() as collection:
-            report = tuning.tune(collection, target_recall, k, queries, vectors)
-            self._settings = SearchParameters(report.nprobe, report.k_factor, report.nflip)
+            self._collection, self._settings, report = tuning.tune(
+                collection, self._settings, target_recall, k, queries, vectors
+            )
+            self._upkeep.uncalibrated = 0
         if warn and not report.reached:
             cure = "a finer rerank store or more bits" if self.rerank else "a rerank store or more bits"
             message = (

@@ -5,27 +5,28 @@
 the error of those before it; then single bits are flipped for as long as that helps.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ..base.arrays import Array
 from .matmul import PANEL, accumulate
 from .simd.compiler import inline, kernel, subroutine
+from .simd.records import Record, array
+from .simd.scratch import scratch
+from .simd.spans import keep_alive, span
 from .simd.vector import at_most, load, lowest_bit, multiply_add, store
 
-_SWEEPS = 8
+_SWEEPS = 8  # a cap: nearly every row settles within three
 
 
-class Factors(NamedTuple):
-    """Square float32 matrices as panels, padded to a whole number of them."""
+class Factors(Record):
+    """Square matrices, padded to a whole number of panels."""
 
-    whiten: Array  # R⁻ᵀ
-    feedback: Array  # -R
-    colour: Array  # Rᵀ
-    gram: Array  # WᵀW, row by row
-    diagonal: Array  # of WᵀW; infinite in the padding
-    ridge: np.float32  # μ
+    whiten: Array = array(np.float32, 4)  # R⁻ᵀ, as `matmul.pack` makes it
+    feedback: Array = array(np.float32, 4)  # -R
+    colour: Array = array(np.float32, 4)  # Rᵀ
+    gram: Array = array(np.float32, 2)  # WᵀW, row by row
+    diagonal: Array = array(np.float32)  # of WᵀW; infinite in the padding
+    ridge: float  # μ
 
 
 @inline
@@ -77,12 +78,17 @@ def _flip(bits: Array, gradient: Array, gram: Array, diagonal: Array) -> None:
 
 
 @kernel
-def choose_bits(targets: Array, factors: Factors, errors: Array, bits: Array, gradients: Array) -> None:
-    """Fill `bits`, and `gradients` with Wᵀ(u - Wb). All arrays are float32 (n, padded bits)."""
-    _times_lower(targets, factors.whiten, errors)
-    _decide(errors, factors.feedback, bits)
-    _times_lower(errors, factors.colour, gradients)
+def choose_bits(factors: Factors, targets: Array, bits: Array) -> None:
+    """Fill `bits`, and replace `targets` by the gradients Wᵀ(u - Wb). Both are float32 (n, padded bits)."""
+    errors = scratch(targets.shape, np.float32)
+    ridge = np.float32(factors.ridge)
+    _times_lower(span(targets), factors.whiten, span(errors))
+    _decide(span(errors), factors.feedback, span(bits))
+    _times_lower(span(errors), factors.colour, span(targets))
     for row in range(len(bits)):
-        for j in range(bits.shape[1]):
-            gradients[row, j] += factors.ridge * bits[row, j]
-        _flip(bits[row], gradients[row], factors.gram, factors.diagonal)
+        signs = span(bits)[row]
+        gradient = span(targets)[row]
+        for j in range(len(signs)):
+            gradient[j] += ridge * signs[j]
+        _flip(signs, gradient, factors.gram, factors.diagonal)
+    keep_alive(errors)

@@ -14,33 +14,45 @@ import numpy as np
 
 from ..base.arrays import Array
 from .simd.compiler import inline, kernel
-from .simd.vector import at_most, count_bits, load, reinterpret
+from .simd.vector import Vec, at_most, convert, count_bits, load, reinterpret
 
 BLOCK = 16
 _SCALE_BYTES = 2 * BLOCK
 SIDE_BYTES = 4  # scale and bias
 TRAILING_BYTES = SIDE_BYTES + 4  # and the list number
-SCALE_SHIFT = 15
+_SCALE_SHIFT = 15
 LEAST_STORED_SCALE = 0x100  # anything lower is infinite or NaN
 BIAS_UNIT = np.float32(4 / 32767)
 
 
 class Lists(NamedTuple):
     blocks: Array  # uint8 (blocks, BLOCK * (code bytes + SIDE_BYTES)); the scan reads into the last, a spare
-    rows: Array  # int32 (blocks, BLOCK): the row in each slot
+    rows: Array  # int32 (blocks, BLOCK): the entry in each slot: see `BlockLists`
     table: Array  # int64 (lists, 4), with the columns below
 
 
-START, USED, ROOM, LIVE = range(4)  # first block; slots filled; slots reserved; rows not removed
+START, USED, CAPACITY, LIVE = range(4)  # first block; slots filled; slots reserved; rows not removed
+
+
+@inline
+def decode_scales(stored: Vec) -> Vec:
+    """float32 scales from their uint16 fields."""
+    return reinterpret(convert(stored ^ 0xFFFF, np.uint32) << _SCALE_SHIFT, np.float32)
+
+
+@inline
+def encode_scale(scale: np.float32) -> np.uint16:
+    """The field of the nearest scale that one can hold."""
+    return np.uint16(~(reinterpret(scale, np.int32) + (1 << _SCALE_SHIFT - 1) >> _SCALE_SHIFT))
 
 
 @inline
 def lane_of(slot: int) -> int:
-    return 2 * (slot % 8) + slot // 8
+    return 2 * (slot & 7) + (slot >> 3)
 
 
 @inline
-def _offset(byte: int, slot: int, code_bytes: int) -> int:
+def offset_of(byte: int, slot: int, code_bytes: int) -> int:
     """Where a block keeps this byte of a slot's standalone code."""
     if byte < code_bytes:
         return BLOCK * byte + lane_of(slot)
@@ -57,14 +69,14 @@ def append(lists: Lists, codes: Array, chosen: Array, first_row: int, positions:
         entry = table[chosen[i]]
         positions[i] = entry[START] * BLOCK + entry[USED]
         entry[USED] += 1
-        fits &= entry[USED] <= entry[ROOM]
+        fits &= entry[USED] <= entry[CAPACITY]
     for i in range(len(codes)):
         if not fits:
             table[chosen[i], USED] -= 1
             continue
         block, slot = positions[i] // BLOCK, positions[i] % BLOCK
         for byte in range(stored):
-            lists.blocks[block, _offset(byte, slot, stored - SIDE_BYTES)] = codes[i, byte]
+            lists.blocks[block, offset_of(byte, slot, stored - SIDE_BYTES)] = codes[i, byte]
         lists.rows[block, slot] = first_row + i
         table[chosen[i], LIVE] += 1
     return fits
@@ -74,7 +86,7 @@ def append(lists: Lists, codes: Array, chosen: Array, first_row: int, positions:
 def copy_out(blocks: Array, position: int, code: Array, erase: bool) -> None:
     stored, block, slot = blocks.shape[1] // BLOCK, blocks[position // BLOCK], position % BLOCK
     for byte in range(stored):
-        offset = _offset(byte, slot, stored - SIDE_BYTES)
+        offset = offset_of(byte, slot, stored - SIDE_BYTES)
         code[byte] = block[offset]
         if erase:
             block[offset] = 0
@@ -108,16 +120,6 @@ def locate(lists: Lists, chosen: Array, positions: Array) -> None:
 
 
 @kernel
-def mark(positions: Array, owners: Array, masks: Array, table: Array) -> None:
-    """Set each position's bit in its block's mask; count the marked rows and blocks' slots by list."""
-    for position in positions:
-        block = position // BLOCK
-        table[owners[block], USED] += BLOCK * (masks[block] == 0)
-        table[owners[block], LIVE] += 1
-        masks[block] |= 1 << position % BLOCK
-
-
-@kernel
 def audit(lists: Lists, seen: Array) -> bool:
     """Count each list's rows into LIVE, and mark them in `seen`, whose last place is spare.
 
@@ -125,7 +127,7 @@ def audit(lists: Lists, seen: Array) -> bool:
     """
     side, spare, fine = lists.blocks.shape[1] - BLOCK * SIDE_BYTES, len(seen) - 1, True
     for entry in lists.table:
-        for index in range(0, entry[ROOM], BLOCK):
+        for index in range(0, entry[CAPACITY], BLOCK):
             block = entry[START] + index // BLOCK
             scales = reinterpret(load(lists.blocks[block], side, _SCALE_BYTES), np.uint16)
             rows, taken = (

@@ -1,19 +1,19 @@
-"""Estimating the scores of a block's 16 rows from a query's tables.
+"""Estimating the scores of a block's 16 rows from a query's tables, by byte shuffles as in FastScan.
 
-A row with scale s, bias γ and code b in list l scores
+A row with scale s, bias γ and code b in the list of probe p scores
 
-    base[l] + s · ((tilt[l] + curve · s) · γ + weights·b)
+    base[p] + s · ((tilt[p] + curve[p] · s) · γ + weights·b)
 
 where `weights` is the query times the model's columns, times -2 for L2 and -1 for inner product.
-`encoder/binary_model.py` explains the terms.
+`encoder/lists/model.py` explains the terms.
 """
 
 import numpy as np
 
 from ..base.arrays import Array
-from .blocks import BLOCK, SCALE_SHIFT, SIDE_BYTES, lane_of
+from .blocks import BLOCK, SIDE_BYTES, decode_scales, lane_of
 from .select import INFINITY
-from .simd.compiler import inline, subroutine
+from .simd.compiler import compact, inline, subroutine
 from .simd.vector import (
     CACHE_LINE,
     REGISTER_BYTES,
@@ -21,12 +21,11 @@ from .simd.vector import (
     convert,
     fold,
     join,
-    least_lane,
+    lesser,
     load,
     lookup,
-    minimum,
     multiply_add,
-    prefetch,
+    prefetch_once,
     reinterpret,
     splat,
     store,
@@ -35,11 +34,11 @@ from .simd.vector import (
 )
 from .tables import CHUNK_BYTES, Tables
 
-BLOCK_NUMBER, PROBE, MASK = range(3)  # the columns of a visit: where, for which probe, and which slots
+BLOCK_NUMBER, PROBE, MASK = range(3)  # the columns of a visit: which block, for which probe, which slots
 BASE, TILT, CURVE = range(3)  # the columns of a probe's terms
 
 _WORDS = REGISTER_BYTES // 2
-_SIDE = 2 * BLOCK
+_FIELD_BYTES = 2 * BLOCK  # of a block's scales, or of its biases
 _HALF_CHUNK = CHUNK_BYTES // 2
 _PASS_BYTES = 64 * CHUNK_BYTES  # more would overflow a 16-bit sum
 
@@ -54,17 +53,18 @@ def _two_lookups(blocks: Array, at: int, entries: Array, table_at: int) -> Vec:
 @inline
 def _entry_sums(blocks: Array, start: int, end: int, ahead: int, entries: Array, table_at: int) -> Vec:
     """The 16 sums of table entries over part of a block. Prefetches what lies `ahead` bytes further on."""
-    both, odd = splat(np.uint16(0), _WORDS), splat(np.uint16(0), _WORDS)
+    both = odd = splat(np.uint16(0), _WORDS)
     while True:
-        prefetch(blocks, start + ahead)
-        prefetch(blocks, start + ahead + CACHE_LINE)
+        prefetch_once(blocks, start + ahead)
+        prefetch_once(blocks, start + ahead + CACHE_LINE)
         for part in range(0, _HALF_CHUNK, REGISTER_BYTES):
             total = _two_lookups(blocks, start + part, entries, table_at + part)
             total += _two_lookups(blocks, start + part + _HALF_CHUNK, entries, table_at + part + _HALF_CHUNK)
             # Words add both of their bytes at once; the odd bytes' share is taken out at the end.
             both += reinterpret(total, np.uint16)
             odd += reinterpret(total, np.uint16) >> 8
-        start, table_at = start + CHUNK_BYTES, table_at + 2 * CHUNK_BYTES
+        start += CHUNK_BYTES
+        table_at += 2 * CHUNK_BYTES
         if start >= end:
             break
     odd_sums = fold(odd, 8)
@@ -72,81 +72,75 @@ def _entry_sums(blocks: Array, start: int, end: int, ahead: int, entries: Array,
 
 
 @inline
-def _products_in_passes(blocks: Array, block_at: int, ahead: int, tables: Tables, query: int) -> Vec:
-    side = blocks.shape[1] - BLOCK * SIDE_BYTES
-    products, table_at, level = splat(tables.constants[query], BLOCK), tables.starts[query], 0
-    while table_at < tables.starts[query + 1]:
-        for start in range(0, side, _PASS_BYTES):
-            end = min(start + _PASS_BYTES, side)
+def _products_in_passes(blocks: Array, block_at: int, code_bytes: int, ahead: int, tables: Tables) -> Vec:
+    """weights·b where the tables have several levels, or the codes are too long for one sum."""
+    products = splat(np.float32(tables.constant), BLOCK)
+    for level in range(tables.levels):
+        for start in range(0, code_bytes, _PASS_BYTES):
+            end = lesser(start + _PASS_BYTES, code_bytes)
             sums = _entry_sums(
-                blocks, block_at + start, block_at + end, ahead, tables.entries, table_at + 2 * start
+                blocks, block_at + start, block_at + end, ahead, tables.entries[level], 2 * start
             )
-            products = multiply_add(products, sums, tables.steps[query, level])
-        table_at, level = table_at + 2 * _whole_chunks(side), level + 1
+            products = multiply_add(products, sums, tables.steps[level])
     return products
 
 
 @inline
-def _whole_chunks(length: int) -> int:
-    return (length + CHUNK_BYTES - 1) // CHUNK_BYTES * CHUNK_BYTES
+def _scales(blocks: Array, side_at: int) -> Vec:
+    return decode_scales(reinterpret(load(blocks, side_at, _FIELD_BYTES), np.uint16))
 
 
 @inline
-def _from_products(blocks: Array, side_at: int, products: Vec, terms: Array, probe: int) -> Vec:
-    stored = reinterpret(load(blocks, side_at, _SIDE), np.uint16) ^ 0xFFFF
-    scales = reinterpret(convert(stored, np.uint32) << SCALE_SHIFT, np.float32)
-    biases = convert(reinterpret(load(blocks, side_at + _SIDE, _SIDE), np.int16), np.float32)
-    slopes = multiply_add(splat(terms[probe, TILT], BLOCK), scales, terms[probe, CURVE])
-    return multiply_add(splat(terms[probe, BASE], BLOCK), scales, multiply_add(products, slopes, biases))
+def _from_products(blocks: Array, side_at: int, products: Vec, terms: Array) -> Vec:
+    scales = _scales(blocks, side_at)
+    biases = convert(reinterpret(load(blocks, side_at + _FIELD_BYTES, _FIELD_BYTES), np.int16), np.float32)
+    slopes = multiply_add(splat(terms[TILT], BLOCK), scales, terms[CURVE])
+    return multiply_add(splat(terms[BASE], BLOCK), scales, multiply_add(products, slopes, biases))
 
 
 @subroutine
 def estimate_blocks(
-    blocks: Array,
-    visits: Array,
-    visited: range,
-    ahead: int,
-    tables: Tables,
-    query: int,
-    terms: Array,
-    first_probe: int,
-    out: Array,
-) -> np.float32:
-    """Write the estimates of these visits to `out`, and return the least. Prefetches `ahead` visits on."""
+    blocks: Array, visits: Array, count: int, ahead: int, tables: Tables, terms: Array, out: Array
+) -> None:
+    """Write to float32 `out` the 16 estimates of each of the first `count` visits.
+
+    `visits` is int32 (count + ahead, 3) and `terms` float32 (probes, 3). Blocks are prefetched `ahead`
+    visits before their turn.
+    """
     stride = blocks.shape[1]
-    side, table_at = stride - BLOCK * SIDE_BYTES, tables.starts[query]
-    one_pass = side <= _PASS_BYTES and tables.starts[query + 1] - table_at == 2 * _whole_chunks(side)
-    constant, step = splat(tables.constants[query], BLOCK), tables.steps[query, 0]
-    least, at = splat(INFINITY, BLOCK), 0
-    for signed in visited:
-        i = np.uint64(signed)  # spares numba's test for a negative index
-        block_at = visits[i, BLOCK_NUMBER] * stride
-        gap = visits[i + np.uint64(ahead), BLOCK_NUMBER] * stride - block_at
-        prefetch(blocks, block_at + gap + side)
+    code_bytes = stride - BLOCK * SIDE_BYTES
+    one_pass = code_bytes <= _PASS_BYTES and tables.levels == 1
+    constant = splat(np.float32(tables.constant), BLOCK)
+    step = tables.steps[0]
+    entries = tables.entries[0]
+    for i in range(count):
+        visit = visits[i]
+        block_at = visit[BLOCK_NUMBER] * stride
+        gap = visits[i + ahead, BLOCK_NUMBER] * stride - block_at
+        prefetch_once(blocks, block_at + gap + code_bytes)
         if one_pass:
-            sums = _entry_sums(blocks, block_at, block_at + side, gap, tables.entries, table_at)
+            sums = _entry_sums(blocks, block_at, block_at + code_bytes, gap, entries, np.int64(0))
             products = multiply_add(constant, sums, step)
         else:
-            products = _products_in_passes(blocks, block_at, gap, tables, query)
-        probe = np.uint64(first_probe + visits[i, PROBE])
-        estimates = where(
-            visits[i, MASK], _from_products(blocks, block_at + side, products, terms, probe), INFINITY
-        )
-        store(out, at, estimates)
-        least, at = minimum(estimates, least), at + BLOCK
-    return least_lane(least)
+            products = _products_in_passes(blocks, block_at, code_bytes, gap, tables)
+        estimates = _from_products(blocks, block_at + code_bytes, products, terms[visit[PROBE]])
+        store(out, i * BLOCK, where(visit[MASK], estimates, INFINITY))
 
 
-@subroutine
-def estimate_exactly(
-    block: Array, slot: int, weights: Array, terms: Array, probe: int, lanes: Array
-) -> np.float32:
-    """One row's estimate from the unrounded weights."""
+@inline
+def scale_at(block: Array, slot: int) -> np.float32:
+    return sum_lanes(where(1 << slot, _scales(block, len(block) - BLOCK * SIDE_BYTES), 0))
+
+
+@compact
+def estimate_exactly(block: Array, slot: int, weights: Array, terms: Array) -> np.float32:
+    """One row's estimate from the unrounded weights, given its uint8 block and its probe's terms."""
     code_bytes = len(block) // BLOCK - SIDE_BYTES
-    total, lane = splat(np.float32(0), BLOCK), lane_of(slot)
+    lane = lane_of(slot)
+    total = splat(np.float32(0), BLOCK)
     for byte in range(0, code_bytes, 2):  # a byte past the code meets weights of zero
         bits = block[BLOCK * byte + lane] | block[BLOCK * (byte + 1) + lane] << 8
         part = load(weights, 8 * byte, BLOCK)
         total += where(bits, part, part * -1)
-    store(lanes, 0, _from_products(block, BLOCK * code_bytes, splat(sum_lanes(total), BLOCK), terms, probe))
-    return lanes[slot]
+    estimates = _from_products(block, BLOCK * code_bytes, splat(sum_lanes(total), BLOCK), terms)
+    return sum_lanes(where(1 << slot, estimates, 0))

@@ -13,7 +13,18 @@ from numba.extending import overload
 
 from ..base.arrays import Array, aligned_zeros
 from .simd.compiler import inline, kernel, subroutine
-from .simd.vector import REGISTER_BYTES, Vec, load, multiply_add, quad_products, reinterpret, splat, store
+from .simd.spans import span
+from .simd.vector import (
+    REGISTER_BYTES,
+    Vec,
+    lesser,
+    load,
+    multiply_add,
+    quad_products,
+    reinterpret,
+    splat,
+    store,
+)
 
 PANEL = REGISTER_BYTES // 2
 TILE = 6
@@ -53,8 +64,12 @@ def _tile(
 ) -> None:
     """Six sums: of successive rows if `down` is 1, else of successive panels up to `last`."""
     across, width = 1 - down, out.shape[1]
-    p1, p2, p3 = min(panel + across, last), min(panel + 2 * across, last), min(panel + 3 * across, last)
-    p4, p5 = min(panel + 4 * across, last), min(panel + 5 * across, last)
+    p1, p2, p3 = (
+        lesser(panel + across, last),
+        lesser(panel + 2 * across, last),
+        lesser(panel + 3 * across, last),
+    )
+    p4, p5 = lesser(panel + 4 * across, last), lesser(panel + 5 * across, last)
     r1, r2, r3, r4, r5 = row + down, row + 2 * down, row + 3 * down, row + 4 * down, row + 5 * down
     o0, o1, o2 = row * width + panel * PANEL, r1 * width + p1 * PANEL, r2 * width + p2 * PANEL
     o3, o4, o5 = r3 * width + p3 * PANEL, r4 * width + p4 * PANEL, r5 * width + p5 * PANEL
@@ -82,7 +97,7 @@ def accumulate(a: Array, panels: Array, out: Array, rows: int, first: int, last:
     tiled = rows - rows % TILE
     for top in range(0, tiled, _ROWS_PER_PASS):
         for panel in range(first, last + 1):
-            for row in range(top, min(top + _ROWS_PER_PASS, tiled), TILE):
+            for row in range(top, lesser(top + _ROWS_PER_PASS, tiled), TILE):
                 _tile(a, panels, out, row, panel, panel, depth, 1)
     for row in range(tiled, rows):
         for panel in range(first, last + 1, TILE):
@@ -100,7 +115,7 @@ def multiply(a: Array, panels: Array, out: Array, rows: int) -> None:
 
 @kernel
 def _multiply(a: Array, panels: Array, out: Array) -> None:
-    multiply(a, panels, out, len(a))
+    multiply(span(a), span(panels), span(out), len(a))
 
 
 class FixedMatrix:

@@ -4,16 +4,17 @@ import numpy as np
 
 from ..base.arrays import Array
 from .select import LANES
-from .simd.compiler import kernel, subroutine
+from .simd.compiler import compact, kernel, subroutine
+from .simd.spans import span
 from .simd.vector import load, multiply_add, splat, sum_lanes
 
 _TINY = np.float32(2.0**-40)  # below this length, squares start to underflow
 
 
-@subroutine
+@compact
 def dot(a: Array, b: Array) -> np.float32:
     totals = others = splat(np.float32(0), LANES)  # two sums in turn, so that neither waits for the last
-    whole = len(a) - len(a) % LANES
+    whole = len(a) & -LANES
     for j in range(0, whole, LANES):
         totals, others = others, multiply_add(totals, load(a, j, LANES), load(b, j, LANES))
     total = sum_lanes(totals + others)
@@ -22,19 +23,25 @@ def dot(a: Array, b: Array) -> np.float32:
     return total
 
 
+@subroutine
+def normalise_row(row: Array, unit: Array) -> np.float32:
+    """Fill float32 (d,) `unit` with `row` over its length, and return that. A zero row stays zero."""
+    length = np.sqrt(dot(row, row))
+    if length < _TINY:
+        for j in range(len(row)):
+            unit[j] = row[j] / (_TINY * _TINY)
+        length = np.sqrt(dot(unit, unit)) * _TINY * _TINY
+    divisor = length if length > 0 else np.float32(1)
+    for j in range(len(row)):
+        unit[j] = row[j] / divisor
+    return length
+
+
 @kernel
 def normalise(x: Array, units: Array, lengths: Array) -> None:
-    """Fill in each row's length, and the row divided by it. A zero row stays zero."""
+    """`normalise_row` on float32 (n, d) `x`, filling (n, d) `units` and (n,) `lengths`."""
     for i in range(len(x)):
-        row, unit = x[i], units[i]
-        length = np.sqrt(dot(row, row))
-        if length < _TINY:
-            for j in range(len(row)):
-                unit[j] = row[j] / (_TINY * _TINY)
-            length = np.sqrt(dot(unit, unit)) * _TINY * _TINY
-        lengths[i], divisor = length, length if length > 0 else np.float32(1)
-        for j in range(len(row)):
-            unit[j] = row[j] / divisor
+        lengths[i] = normalise_row(span(x)[i], span(units)[i])
 
 
 @kernel

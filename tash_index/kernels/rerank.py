@@ -1,60 +1,94 @@
 """Exact scores against stored vectors.
 
 A stored row is d values (uint8, float16 or float32), then float32 `low` and `step` unless the values
-are float32, then a float32 length if the metric needs one. The vector is `centre + low + step · values`.
+are float32, then a float32 length if the metric needs one. The vector is v = `centre + low + step · values`.
+
+| Formula | Ranks by |
+|---|---|
+| L2 | |v - q|² |
+| COSINE | |v / length - q|² for a unit q, which unlike a product tells near-parallel vectors apart |
+| INNER_PRODUCT | -(v - origin)·q |
+| MAPPED_COSINE, MAPPED_L2 | The same product, with q pulled back through a learned map, and the lengths |
 """
 
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 
-from ..base.arrays import Array
-from .route import ROUNDER, padded
+from ..base.arrays import Array, aligned_zeros
+from .norms import dot
 from .select import LANES, SLACK, report_best
-from .simd.compiler import inline, kernel, subroutine
+from .simd.compiler import compact, inline, kernel, subroutine
+from .simd.records import Record, array
 from .simd.scratch import scratch
+from .simd.spans import keep_alive, span
 from .simd.vector import (
     CACHE_LINE,
     Vec,
     convert,
-    greatest_lane,
-    least_lane,
+    greater,
+    lesser,
     load,
-    maximum,
-    minimum,
     multiply_add,
-    prefetch,
+    prefetch_once,
     reinterpret,
     splat,
-    store,
     sum_lanes,
     where,
 )
 
-DIRECT_L2, INNER_PRODUCT, COSINE, MAPPED_L2 = range(4)
+L2, COSINE, INNER_PRODUCT, MAPPED_COSINE, MAPPED_L2 = range(5)
 
-_HALF_LANES, _FLOAT_LANES = 2 * LANES, 4 * LANES
-_HALF_TO_FLOAT = np.float32(2.0**112)
-_PREFETCH_BYTES = 8192
+_HALF_BYTES, _FLOAT_BYTES = 2 * LANES, 4 * LANES
+_HALF_TO_FLOAT = np.float32(2.0**112)  # the difference between the two types' exponent biases
+_PREFETCH_BYTES = 8192  # about as many misses as a core keeps in flight
 
 
-class Vectors(NamedTuple):
-    base: Array  # uint8 (rows, row bytes), perhaps mapped from a file
-    tail: Array  # the rows added since
+class Vectors(Record):
+    base: Array = array(np.uint8, 2)  # (rows, row bytes), perhaps mapped from a file
+    tail: Array = array(np.uint8, 2)  # the rows added since
     value_bytes: int
     formula: int
-    centre: Array  # float32 (d,)
-    origin: Array  # float32 (d,): what the learned map subtracts first
+    centre: Array = array(np.float32)  # (d,)
+    origin: Array = array(np.float32)  # (d,): what the learned map subtracts first
+
+
+class Query(Record):
+    """A query as `score_rows` reads it. The arrays are padded to whole vectors."""
+
+    shift: Array = array(np.float32)  # added to `low + step · values`
+    vector: Array = array(np.float32)
+    squared_length: float  # in the learned space
+    last_bytes: Array = array(np.uint8)  # working space for a row's last, partial vector
+
+    @classmethod
+    def of_dimension(cls, d: int) -> Self:
+        shift, vector = aligned_zeros((2, d + -d % LANES), np.float32)
+        return cls(shift=shift, vector=vector, last_bytes=np.zeros(_FLOAT_BYTES, np.uint8))
+
+
+@subroutine
+def set_query(vectors: Vectors, query: Query, mapped: Array, pulled: Array) -> None:
+    """`mapped` is the float32 (d,) query in the learned space; `pulled` is that times the map's transpose."""
+    anchor = pulled if vectors.formula == L2 else vectors.origin
+    centre = vectors.centre
+    shift = query.shift
+    vector = query.vector
+    for j in range(len(pulled)):
+        shift[j] = centre[j] - anchor[j]
+    for j in range(len(pulled)):
+        vector[j] = pulled[j]
+    query.squared_length = dot(mapped, mapped)
 
 
 @inline
-def _floats(row: Array, j: int, value_bytes: int) -> Vec:
+def _values(row: Array, j: int, value_bytes: int) -> Vec:
     if value_bytes == 1:
         return convert(load(row, j, LANES), np.float32)
     if value_bytes == 2:  # by hand, since LLVM would call a missing library function on older CPUs
-        widened = convert(reinterpret(load(row, 2 * j, _HALF_LANES), np.int16), np.int32)
+        widened = convert(reinterpret(load(row, 2 * j, _HALF_BYTES), np.int16), np.int32)
         return reinterpret((widened << 13) & -0x70000001, np.float32) * _HALF_TO_FLOAT
-    return reinterpret(load(row, 4 * j, _FLOAT_LANES), np.float32)
+    return reinterpret(load(row, 4 * j, _FLOAT_BYTES), np.float32)
 
 
 @inline
@@ -62,140 +96,125 @@ def _field(row: Array, at: int) -> np.float32:
     return sum_lanes(reinterpret(load(row, at, 4), np.float32))
 
 
-class _Query(NamedTuple):
-    """With z = low + step · values - shift, a score needs the sum of z² or of z · weights."""
-
-    shift: Array  # float32, padded to whole vectors
-    weights: Array
-    last_bytes: Array  # room for a row's last, partial vector
+@inline
+def _factors(
+    values: Vec, step: np.float32, shift: Vec, vector: Vec, formula: int, length: np.float32
+) -> tuple[Vec, Vec]:
+    """Two vectors whose product is these values' part of the sum."""
+    stored = multiply_add(shift, values, step)
+    if formula == COSINE:
+        stored = multiply_add(stored, vector, -length)
+    return stored, stored if formula <= COSINE else vector
 
 
 @inline
-def _sum(row: Array, d: int, value_bytes: int, query: _Query, squares: bool) -> np.float32:
-    low, step = splat(np.float32(0), LANES), np.float32(1)
+def _sum(row: Array, d: int, value_bytes: int, formula: int, query: Query, length: np.float32) -> float:
+    low = np.float32(0)
+    step = np.float32(1)
     if value_bytes < 4:
-        low, step = low + _field(row, d * value_bytes), _field(row, d * value_bytes + 4)
-    first = second = third = fourth = splat(np.float32(0), LANES)  # in turn, so that none waits for the last
-    whole = d - d % LANES
+        low = _field(row, d * value_bytes)
+        step = _field(row, d * value_bytes + 4)
+    shift = query.shift
+    vector = query.vector
+    first = second = third = splat(np.float32(0), LANES)  # in turn, so that none waits for the last
+    whole = d & -LANES
     for j in range(0, whole, LANES):
-        z = multiply_add(low - load(query.shift, j, LANES), _floats(row, j, value_bytes), step)
-        latest = multiply_add(first, z, z if squares else load(query.weights, j, LANES))
-        first, second, third, fourth = second, third, fourth, latest
+        values = _values(row, j, value_bytes)
+        a, b = _factors(values, step, load(shift, j, LANES) + low, load(vector, j, LANES), formula, length)
+        first, second, third = second, third, multiply_add(first, a, b)
     if whole < d:
         for byte in range((d - whole) * value_bytes):
             query.last_bytes[byte] = row[whole * value_bytes + byte]
-        values = _floats(query.last_bytes, np.int64(0), value_bytes)
-        z = where((1 << d - whole) - 1, multiply_add(low - load(query.shift, whole, LANES), values, step), 0)
-        first = multiply_add(first, z, z if squares else load(query.weights, whole, LANES))
-    return sum_lanes((first + second) + (third + fourth))
+        values = _values(query.last_bytes, np.int64(0), value_bytes)
+        a, b = _factors(
+            values, step, load(shift, whole, LANES) + low, load(vector, whole, LANES), formula, length
+        )
+        first += where((1 << d - whole) - 1, a * b, 0)
+    return np.float64(sum_lanes(first + second + third))
+
+
+@inline
+def _stored_row(vectors: Vectors, row: int) -> Array:
+    base = vectors.base
+    return base[row] if row < len(base) else vectors.tail[row - len(base)]
 
 
 @inline
 def _prefetch_row(vectors: Vectors, row: int) -> None:
-    size = vectors.base.shape[1]
-    part, row = (vectors.base, row) if row < len(vectors.base) else (vectors.tail, row - len(vectors.base))
-    for at in range(0, size + CACHE_LINE - 1, CACHE_LINE):
-        prefetch(part, row * size + min(at, size - 1))
+    stored = _stored_row(vectors, row)
+    for at in range(0, len(stored), CACHE_LINE):
+        prefetch_once(stored, at)
+    prefetch_once(stored, len(stored) - 1)
 
 
-@inline
-def _score_rows(
-    vectors: Vectors, rows: Array, upcoming: Array, query: _Query, length: float, out: Array
-) -> None:
-    """`upcoming` is the next query's rows, which are prefetched as these run out."""
-    size, formula, d = vectors.base.shape[1], vectors.formula, len(vectors.centre)
-    ahead = min(_PREFETCH_BYTES // size + 1, len(rows))
+@compact
+def score_rows(vectors: Vectors, query: Query, rows: Array, out: Array) -> None:
+    """Fill float32 (m,) `out` with the formula's value for each of the int64 (m,) `rows`."""
+    formula = vectors.formula
+    d = len(vectors.centre)
+    ahead = _PREFETCH_BYTES // vectors.base.shape[1] + 1
+    for i in range(lesser(ahead, len(rows))):
+        _prefetch_row(vectors, rows[i])
     for i in range(len(rows)):
-        _prefetch_row(vectors, rows[i + ahead] if i + ahead < len(rows) else upcoming[i + ahead - len(rows)])
-        if rows[i] < 0:
-            out[i] = np.inf
-            continue
-        row = (
-            vectors.base[rows[i]]
-            if rows[i] < len(vectors.base)
-            else vectors.tail[rows[i] - len(vectors.base)]
-        )
-        total = _sum(row, d, vectors.value_bytes, query, formula == DIRECT_L2)
-        if formula == INNER_PRODUCT:
-            total = -total
+        if i + ahead < len(rows):
+            _prefetch_row(vectors, rows[i + ahead])
+        row = _stored_row(vectors, rows[i])
+        length = _field(row, len(row) - 4)  # meaningless for L2 and INNER_PRODUCT
+        # The commonest cases are spelt out, so that their loops are compiled without any tests.
+        if vectors.value_bytes > 1:
+            total = _sum(row, d, vectors.value_bytes, formula, query, length)
+        elif formula == L2:
+            total = _sum(row, d, np.int64(1), np.int64(L2), query, length)
         elif formula == COSINE:
-            total = -total / max(_field(row, size - 4), np.float32(1e-30))
+            total = _sum(row, d, np.int64(1), np.int64(COSINE), query, length)
+        else:
+            total = _sum(row, d, np.int64(1), np.int64(INNER_PRODUCT), query, length)
+        squared_length = np.float64(length) * length
+        if formula == COSINE:  # a zero vector is at right angles to everything
+            total = total / squared_length if squared_length and query.squared_length else 2.0
+        elif formula == INNER_PRODUCT:
+            total = -total
+        elif formula == MAPPED_COSINE:
+            total = -total / greater(length, 1e-30)
         elif formula == MAPPED_L2:
-            total = np.float32(length * length + np.float64(_field(row, size - 4)) ** 2 - 2 * total)
+            total = query.squared_length + squared_length - 2 * total
         out[i] = total
 
 
-@subroutine
-def _rerank(
-    queries: Array,
-    lengths: Array,
-    candidates: Array,
-    vectors: Vectors,
-    scores: Array,
-    rows: Array,
-    query: _Query,
-    values: Array,
-    labels: Array,
-) -> None:
-    d, count = queries.shape[1], candidates.shape[1]
-    for i in range(min(count, _PREFETCH_BYTES // vectors.base.shape[1] + 1)):
-        _prefetch_row(vectors, candidates[0, i])
-    for i in range(len(queries)):
-        anchor = queries[i] if vectors.formula == DIRECT_L2 else vectors.origin
-        for j in range(d):
-            query.shift[j] = anchor[j] - vectors.centre[j]
-        for j in range(d * (vectors.formula != DIRECT_L2)):
-            query.weights[j] = queries[i, j]
-        mine, upcoming = candidates[min(i, len(candidates) - 1)], candidates[min(i + 1, len(candidates) - 1)]
-        _score_rows(vectors, mine, upcoming, query, np.float64(lengths[i]) if len(lengths) else 0.0, values)
-        for j in range(count):
-            labels[j] = mine[j]
-        report_best(values, labels, count, scores[i], rows[i])
+@inline
+def as_scores(vectors: Vectors, values: Array) -> None:
+    """Turn the formula's values into scores, in place."""
+    if vectors.formula == COSINE:
+        for i in range(len(values)):
+            values[i] = values[i] / 2 - 1
 
 
 @kernel
 def rerank(
-    queries: Array, lengths: Array, candidates: Array, vectors: Vectors, scores: Array, rows: Array
+    vectors: Vectors,
+    query: Query,
+    mapped: Array,
+    pulled: Array,
+    candidates: Array,
+    scores: Array,
+    rows: Array,
 ) -> None:
-    """Fill (n, k) `scores` and `rows` with the best of each query's candidates, or of one shared row of them.
+    """Fill (n, k) `scores` and `rows` with the best of each query's candidates.
 
-    Under a learned map M, `queries` holds Mᵀ times each mapped query, and `lengths` their lengths.
+    `mapped` and `pulled` are float32 (n, d), as in `set_query`. `candidates` is int64 (n, m), or (1, m)
+    if the queries share them.
     """
-    d, count = queries.shape[1], candidates.shape[1]
-    shift, weights = scratch(padded(d), np.float32), scratch(padded(d), np.float32)
-    store(weights, len(weights) - LANES, splat(np.float32(0), LANES))
-    query = _Query(shift, weights, scratch(_FLOAT_LANES, np.uint8))
-    values, labels = scratch(count + SLACK, np.float32), scratch(count, np.int64)
-    _rerank(queries, lengths, candidates, vectors, scores, rows, query, values, labels)
-
-
-@kernel
-def quantize_rows(x: Array, centre: Array, out: Array) -> None:
-    """Write 8-bit rows that span each row's own range. Integers less than 256 apart are kept exactly."""
-    d = x.shape[1]
-    work, digits = scratch(padded(d), np.float32), scratch(padded(d), np.uint8)
-    for i in range(len(x)):
-        for j in range(d):
-            work[j] = x[i, j] - centre[j]
-        for j in range(d, len(work)):
-            work[j] = work[0]
-        lows = highs = splat(work[0], LANES)
-        fractions = splat(np.float32(0), LANES)
-        for j in range(0, d, LANES):
-            part = load(work, j, LANES)
-            lows, highs = minimum(part, lows), maximum(part, highs)
-            above = part - work[0]
-            fraction = above - ((above + ROUNDER) - ROUNDER)
-            fractions = maximum(maximum(fraction, fraction * -1), fractions)
-        low, span = least_lane(lows), greatest_lane(highs) - least_lane(lows)
-        whole = span <= 255 and greatest_lane(fractions) == 0
-        step = np.float32(1) if whole else max(span / np.float32(255), np.float32(1e-36))
-        for j in range(0, d, LANES):
-            levels = multiply_add(
-                splat(np.float32(0.5), LANES), load(work, j, LANES) - low, np.float32(1) / step
-            )
-            store(digits, j, convert(convert(levels, np.int32), np.uint8))
-        for j in range(d):
-            out[i, j] = digits[j]
-        store(out[i], d, reinterpret(splat(low, 1), np.uint8))
-        store(out[i], d + 4, reinterpret(splat(step, 1), np.uint8))
+    count = candidates.shape[1]
+    value_space = scratch(count + SLACK, np.float32)
+    label_space = scratch(count, np.int64)
+    for i in range(len(mapped)):
+        values = span(value_space)
+        labels = span(label_space)
+        own = span(candidates)[lesser(i, len(candidates) - 1)]
+        for j in range(count):
+            labels[j] = own[j]
+        set_query(vectors, query, span(mapped)[i], span(pulled)[i])
+        score_rows(vectors, query, labels, values)
+        report_best(values, labels, count, span(scores)[i], span(rows)[i])
+        as_scores(vectors, span(scores)[i])
+    keep_alive(value_space, label_space)

@@ -1,237 +1,358 @@
-"""Multiplying vectors by the centroids and columns, and choosing the lists to probe.
+"""Routing: putting the lists in the order in which a query should probe them, as far as it asks.
 
-Vectors are rounded to one byte per value, or to two where one is too coarse, and matrices hold digits
-within ±63. Integer sums are exact, so a row's result is the same in any batch.
+With y = x - origin, list l has the *score* `offsets[l] · stretch - 2 · sharpness[l] · y·centroid[l]`, where
+the stretch is |y| for lists of varied length and otherwise 1. Scores come about in one of three ways:
+
+- From one product with all centroids, in bytes.
+- From float32 centroids, where clusters are too tight for bytes. Under L2 the score is then |y - centroid|².
+- In two levels, where there are thousands of lists. The centroids are themselves coded as the rows of
+  coarser lists, the *groups*. The nearest groups are scanned, and the best centroids found are scored.
 """
 
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 
-from ..base.arrays import Array
-from .matmul import PANEL, TILE, accumulate
+from ..base.arrays import Array, aligned_zeros
+from .blocks import BIAS_UNIT, BLOCK
+from .estimates import BASE, CURVE, TILT
 from .norms import dot
-from .select import INFINITY, LANES, SLACK, label_room, smallest
-from .simd.compiler import inline, kernel, subroutine
-from .simd.scratch import scratch
+from .project import GROUP, Projection, Projector, in_sixteenths, place_of, project, to_floats
+from .scan import Scan, Visible, plan_visits, restart, row_of, scan_planned
+from .select import INFINITY, LANES, SLACK, ZERO, Shortlist, clear, offer, report_best
+from .simd.compiler import compact, inline, kernel
+from .simd.records import Record, array
+from .simd.spans import span
 from .simd.vector import (
+    CACHE_LINE,
     convert,
-    greatest_lane,
+    greater,
     least_lane,
+    lesser,
     load,
-    lowest_bit,
-    maximum,
     minimum,
     multiply_add,
+    prefetch,
+    quad_products,
     reinterpret,
     splat,
     store,
     sum_lanes,
 )
+from .tables import Tables, build_tables
 
-LARGEST_DIGIT = 63
-BYTE_ZERO = 128  # what is added to make a vector's bytes unsigned
-LIST_LANES = 2 * LANES
-LEAST_EFFORT, MOST_EFFORT = 0.3, 2.5  # the lists that easy and hard queries probe, as multiples of nprobe
-ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the rounded integer in a float's low bits
+LIST_LANES = 2 * LANES  # lists scored at once
 
-_GROUP = 4 * TILE  # rows multiplied at once
-_TOLERATED_ROUNDING = 0.015  # of the squared distance to the nearest centroid
+# A query is rounded to two bytes where one would err by more than this share of its squared distance to
+# the nearest centroid. That is about a tenth of the codes' own error.
+_TOLERATED_ROUNDING = 0.015
 
 
-class Matrix(NamedTuple):
-    panels: Array  # int8
-    starts: Array  # int32: each column's sum times -BYTE_ZERO
+class Level(Record):
+    """The centroids of the lists or of the groups, padded to a multiple of LIST_LANES by infinite offsets."""
+
+    count: int
+    offsets: Array = array(np.float32)
+    scales: Array = array(np.float32)  # the worth of one unit of each int7 centroid, times its sharpness
+    details: Array = array(np.float32, 2)  # (count, 4), with the columns below: one cache line serves a list
 
 
-class Routes(NamedTuple):
-    """With y = x - origin, first multiplied by the basis if there is one:
-
-    list l scores `offsets[l] - 2 Σ score_gains[plane, l] · y·digits[plane, l]`, its offset times
-    |x - origin| if `by_length`. The lists are padded to a multiple of LIST_LANES with infinite offsets.
-    """
-
-    origin: Array  # float32 (d,)
-    shift: Array  # float32 (d,), added to every centroid; empty for none
-    basis: Matrix
-    basis_gains: Array  # float32: the worth of one unit of each basis column; empty for no basis
-    matrix: Matrix  # the centroids' digits, plane after plane, and then the columns'
-    gains: Array  # float32 (planes, lists): the worth of one unit of each centroid
-    score_gains: Array
-    offsets: Array  # float32 (lists,)
-    column_gains: Array  # float32 (columns,), a multiple of LANES
-    lists: int = 0
-    by_length: bool = False
-    spherical: bool = False  # scores are -2|y| times a cosine
-    fine: bool = True  # two bytes for every row, not just for those that lie very near a centroid
-    typical_gap: float = 0.0  # at which a query probes exactly nprobe lists; 0 if all do
+RADIUS, OFFSET, SHARPNESS, SCALE = range(4)  # the radius is a centroid's distance from the origin
 
 
-class Routed(NamedTuple):
-    counts: Array  # int32 (n,): how many lists each row probes
-    probes: Array  # int32 (n, most): its best lists, in no order of merit
-    products: Array  # float32 (n, most): x - origin times their centroids
-    weights: Array  # float32 (n, columns): x - origin times the columns
-    lengths: Array  # float32 (n,): |x - origin|
-    gaps: Array  # float32 (n,): from 0 to 1, by how much the nearest centroid stands out from the next ones
+class Router(Record):
+    projector: Projector  # its matrix has `bits` columns of the model, and then any centroids of `top`
+    bits: int
+    always_fine: bool
+    lists: Level
+    top: Level  # the groups if there are any, else the lists
+    floats: Array = array(np.float32, 3)  # (lists / LIST_LANES, d, LIST_LANES): centroids, if bytes won't do
+    groups: Visible  # the coded centroids, if `top` is not `lists`
+    centroids: Array = array(np.int8, 2)  # (lists, a multiple of 64): with groups, the int7 centroids
+    starts: Array = array(np.int32)  # (lists,): their sums times -BYTE_ZERO
+    least_groups: int  # to scan for any query
+    groups_per_list: float  # and how many more for each list that is scored
+    is_l2: bool
+    spherical: bool  # the sharpness is 1 / radius, so that lists rank by angle
+    shift: Array = array(np.float32)  # (d,): for lists of varied length, added to every centroid
+    reach: float  # for inner product, the length of the longest rows
+    step_per_length: float  # the coarsest table step allowed, per unit of a query's residual
 
 
-class _Room(NamedTuple):
-    centred: Array
-    reduced: Array
-    quads: Array  # the rows' high bytes, then their low bytes
-    units: Array
-    errors: Array  # squared, of rounding to one byte
-    basis_sums: Array
-    sums: Array
-    scores: Array
-    labels: Array
-    minima: Array
+class Route(Record):
+    """One query's way through the lists."""
 
+    projection: Projection  # of a group of queries
+    retry: Projection  # of one query that needs two bytes a value
+    tables: Tables
+    quads: Array = array(np.int32, 2)  # (2, d / 4): the query's high and low bytes
+    fine: bool
+    unit: float
+    length: float  # |y|
+    noise: float  # the standard deviation of one value's rounding error
+    shifted: float  # x·shift
+    gap: float  # from 0 to 1, by how much the nearest centroid stands out from the next ones
+    top_scores: Array = array(np.float32)  # infinite once taken
+    groups_scanned: int
+    group_scan: Scan
+    chosen: Shortlist
+    lists: Array = array(np.int64)  # best first
+    scores: Array = array(np.float32)
+    ranked: int  # how many there are of them
+    settled: int  # how many of those are unlikely to be overtaken
 
-@inline
-def padded(length: int) -> int:
-    return (length + LANES - 1) // LANES * LANES
-
-
-@subroutine
-def _quantize(values: Array, row: int, rows: int, fine: bool, room: _Room) -> np.float32:
-    """Round whole vectors of floats to bytes, note what one unit is worth, and return their length."""
-    peaks, other_peaks = splat(np.float32(1e-25), LANES), splat(np.float32(0), LANES)
-    squares = other_squares = splat(np.float32(0), LANES)
-    for j in range(0, len(values), LANES):
-        part = load(values, j, LANES)
-        magnitudes = reinterpret(reinterpret(part, np.int32) & 0x7FFFFFFF, np.float32)
-        peaks, other_peaks = other_peaks, maximum(magnitudes, peaks)
-        squares, other_squares = other_squares, multiply_add(squares, part, part)
-    unit = greatest_lane(maximum(peaks, other_peaks)) / np.float32(127)
-    per_unit, high, low = np.float32(256) / unit, room.quads[row], room.quads[rows + row]
-    for j in range(0, len(values), LANES):
-        rounded = multiply_add(splat(ROUNDER + np.float32(0x8080), LANES), load(values, j, LANES), per_unit)
-        words = reinterpret(rounded, np.int32)
-        store(high, j // 4, reinterpret(convert(words >> 8, np.uint8), np.int32))
-        if fine:
-            store(low, j // 4, reinterpret(convert(words, np.uint8), np.int32))
-    room.units[row] = unit / 16 if fine else unit
-    room.errors[row] += unit * unit * len(values) / 12
-    return np.sqrt(sum_lanes(squares + other_squares))
-
-
-@subroutine
-def _multiply(quads: Array, matrix: Matrix, sums: Array, rows: int, fine: bool) -> None:
-    width, (count, depth) = len(matrix.starts), matrix.panels.shape[:2]
-    for row in range(rows + rows * fine):
-        for j in range(0, width, PANEL):
-            store(sums, row * width + j, load(matrix.starts, j, PANEL))
-    accumulate(quads, matrix.panels, sums, rows + rows * fine, np.int64(0), count - 1, range(depth))
-    for at in range(0, rows * width * fine, PANEL):  # in sixteenths, the most that int32 always holds
-        store(sums, at, (load(sums, at, PANEL) << 4) + (load(sums, rows * width + at, PANEL) + 8 >> 4))
+    @classmethod
+    def for_router(cls, router: Router) -> Self:
+        projection = Projection.for_rows(router.projector, GROUP)
+        group_blocks = len(router.groups.blocks) if len(router.centroids) else 0
+        return cls(
+            projection=projection,
+            retry=Projection.for_rows(router.projector, 1),
+            tables=Tables.for_bits(router.bits),
+            quads=aligned_zeros((2, projection.quads.shape[1]), np.int32),
+            top_scores=aligned_zeros((len(router.top.offsets) + SLACK,), np.float32),
+            group_scan=Scan.sized(router.top.count, group_blocks),
+            chosen=Shortlist.of_at_most(router.lists.count),
+            lists=np.empty(router.lists.count, np.int64),
+            scores=np.empty(router.lists.count, np.float32),
+        )
 
 
 @inline
-def _to_floats(sums: Array, start: int, gains: Array, unit: np.float32, out: Array) -> None:
-    for j in range(0, len(gains), LANES):
-        store(out, j, convert(load(sums, start + j, LANES), np.float32) * load(gains, j, LANES) * unit)
+def _stretch(router: Router, route: Route) -> float:
+    return route.length if len(router.shift) else 1.0
 
 
 @inline
-def _score(
-    routes: Routes, sums: Array, unit: np.float32, length: np.float32, scores: Array
-) -> tuple[float, float]:
-    """Score every list. Returns the squared distance to the nearest centroid, and to a typical near one."""
-    (planes, width), gains = routes.gains.shape, routes.score_gains
-    reach, least = length if routes.by_length else np.float32(1), splat(INFINITY, LIST_LANES)
-    for start in range(0, width, LIST_LANES):
-        product = load(gains, start, LIST_LANES) * convert(load(sums, start, LIST_LANES), np.float32)
-        if planes == 2:
-            finer = convert(load(sums, width + start, LIST_LANES), np.float32)
-            product = multiply_add(product, load(gains, width + start, LIST_LANES), finer)
-        part = multiply_add(load(routes.offsets, start, LIST_LANES) * reach, product, -2 * unit)
+def distance_of(router: Router, route: Route, score: float) -> float:
+    """A list's score as a squared distance. Inner product counts the query and all rows as `reach` long."""
+    if router.is_l2:
+        return score if len(router.floats) else route.length * route.length + score
+    longest = 2 * route.length * router.reach
+    return longest + (router.reach * score if router.spherical else score - 2 * route.shifted)
+
+
+@compact
+def fill_terms(router: Router, level: Level, route: Route, number: int, score: float, terms: Array) -> float:
+    """Fill in a probe's float32 (3,) terms. Returns the length of the query's residual."""
+    details = level.details[number]
+    radius = details[RADIUS]
+    if router.is_l2:
+        squared = distance_of(router, route, score)
+        terms[BASE] = squared
+        terms[TILT] = radius * BIAS_UNIT
+        terms[CURVE] = BIAS_UNIT
+    else:
+        offset = details[OFFSET] * _stretch(router, route)
+        product = (offset - score) / (2 * details[SHARPNESS]) + route.shifted
+        along = lesser(greater(product / greater(radius, 1e-30), -route.length), route.length)
+        squared = route.length * route.length - along * along
+        terms[BASE] = -product
+        terms[TILT] = -along * BIAS_UNIT
+        terms[CURVE] = 0
+    return np.sqrt(greater(squared, 0.0))
+
+
+@inline
+def _float_sums(router: Router, x: Array, panel: Array) -> Array:
+    """For a float32 (d, LIST_LANES) panel of centroids: |y - centroid|² under L2, else y·centroid."""
+    origin = router.projector.origin
+    total = splat(np.float32(0), LIST_LANES)
+    for j in range(len(x)):
+        centroids = load(panel, j * LIST_LANES, LIST_LANES)
+        if router.is_l2:
+            centroids -= x[j] - origin[j]
+            total = multiply_add(total, centroids, centroids)
+        else:
+            total = multiply_add(total, centroids, x[j])
+    return total
+
+
+@compact
+def _score_top(router: Router, route: Route, x: Array, sums: Array) -> None:
+    """Score every centroid of the top level, from the query's int32 `sums` with them, and note the gap."""
+    top = router.top
+    offsets = top.offsets
+    scales = top.scales
+    scores = route.top_scores
+    stretch = np.float32(_stretch(router, route))
+    factor = np.float32(-2 * route.unit)
+    in_bytes = not len(router.floats)
+    least = splat(INFINITY, LIST_LANES)
+    for start in range(0, len(offsets), LIST_LANES):
+        part = load(offsets, start, LIST_LANES) * stretch
+        if in_bytes:
+            products = load(scales, start, LIST_LANES) * convert(load(sums, start, LIST_LANES), np.float32)
+            part = multiply_add(part, products, factor)
+        else:
+            part = multiply_add(
+                part,
+                load(scales, start, LIST_LANES),
+                _float_sums(router, x, router.floats[start // LIST_LANES]),
+            )
         store(scores, start, part)
         least = minimum(part, least)
-    own, stretch = (2 * length * length, length) if routes.spherical else (length * length, np.float32(1))
-    return own + stretch * least_lane(least), own + stretch * sum_lanes(least) / LIST_LANES
+    # The mean of strided minima stands for a typical near centroid.
+    nearest = distance_of(router, route, np.float64(least_lane(least)))
+    near = distance_of(router, route, np.float64(sum_lanes(least)) / LIST_LANES)
+    route.gap = 1 - nearest / near if 0 <= nearest < near < np.inf else 1.0
 
 
 @inline
-def _effort(routes: Routes, gap: float, nprobe: int) -> int:
-    """A query whose nearest centroid hardly stands out has its neighbours spread over more lists."""
-    if not routes.typical_gap:
-        return nprobe
-    least = max(LEAST_EFFORT, min(2 * nprobe / routes.lists, 1))
-    return int(nprobe * min(max(routes.typical_gap / gap, least), MOST_EFFORT) + 0.5)
+def _byte_product(quads: Array, centroid: Array) -> np.int64:
+    totals = splat(np.int32(0), LANES)
+    for j in range(0, len(centroid), CACHE_LINE):
+        query = reinterpret(load(quads, j >> 2, LANES), np.uint8)
+        totals = quad_products(totals, query, load(centroid, j, CACHE_LINE))
+    return np.int64(sum_lanes(totals))
 
 
-@subroutine
-def _route_group(
-    x: Array, first: int, rows: int, fine: bool, nprobe: int, routes: Routes, out: Routed, room: _Room
-) -> int:
-    """Returns a bit for each row that was rounded too coarsely, and is left undone."""
-    for i in range(rows):
-        row = x[first + i]
-        for j in range(len(row)):
-            room.centred[j] = row[j] - routes.origin[j]
-        room.errors[i] = 0
-        out.lengths[first + i] = _quantize(room.centred, i, rows, fine, room)
-    if len(room.reduced):
-        _multiply(room.quads, routes.basis, room.basis_sums, rows, fine)
-        for i in range(rows):
-            _to_floats(room.basis_sums[i], np.int64(0), routes.basis_gains, room.units[i], room.reduced)
-            _quantize(room.reduced, i, rows, fine, room)
-    _multiply(room.quads, routes.matrix, room.sums, rows, fine)
-    (planes, width), undone = routes.gains.shape, 0
-    for i in range(rows):
-        number, sums, unit = first + i, room.sums[i], room.units[i]
-        _to_floats(sums, planes * width, routes.column_gains, unit, out.weights[number])
-        if not nprobe:
-            continue
-        nearest, near = _score(routes, sums, unit, out.lengths[number], room.scores)
-        doubt = 6 * out.lengths[number] * np.sqrt(room.errors[i] / (len(room.reduced) or x.shape[1]))
-        if not fine and room.errors[i] > _TOLERATED_ROUNDING * (nearest - doubt):  # three standard errors
-            undone |= 1 << i
-            continue
-        out.gaps[number] = gap = 1 - nearest / near if 0 <= nearest < near < INFINITY else 1.0
-        out.counts[number] = count = min(max(_effort(routes, gap, nprobe), 1), out.probes.shape[1])
-        found = smallest(room.scores, width, count, room.labels, room.minima)
-        shared = dot(x[number], routes.shift) if len(routes.shift) else np.float32(0)
-        for j in range(count):
-            chosen, product = np.uint64(room.labels[j] if found == count else j), np.float32(0)
-            for plane in range(planes):
-                product += routes.gains[plane, chosen] * np.float32(sums[np.uint64(plane * width) + chosen])
-            out.probes[number, j], out.products[number, j] = chosen, product * unit + shared
-    return undone
+@compact
+def _scan_groups(router: Router, route: Route, list_mask: Array, count: int) -> None:
+    """Estimate the scores of the centroids in the next `count` groups."""
+    chosen = route.chosen
+    scan = route.group_scan
+    clear(chosen, count, count >> 2)
+    offer(chosen, route.top_scores, ZERO, len(router.top.offsets))
+    residual = np.inf
+    for i in range(chosen.count):
+        group = chosen.labels[i]
+        probe = route.groups_scanned + i
+        score = np.float64(chosen.values[i])
+        route.top_scores[group] = INFINITY
+        residual = lesser(residual, fill_terms(router, router.top, route, group, score, scan.terms[probe]))
+        plan_visits(scan, router.groups, list_mask, group, probe)
+    route.groups_scanned = route.groups_scanned + chosen.count if chosen.count else router.top.count
+    build_tables(route.tables, residual * router.step_per_length)
+    scan_planned(scan, router.groups.blocks, route.tables)
 
 
-@kernel
-def route(x: Array, routes: Routes, nprobe: int | np.int64, out: Routed) -> None:
-    """Fill in `out`; with an `nprobe` of 0, only its weights and lengths."""
-    d, group, width = padded(x.shape[1]), min(len(x), _GROUP), len(routes.offsets)
-    room = _Room(
-        scratch(d, np.float32),
-        scratch(len(routes.basis_gains), np.float32),
-        scratch((2 * group, d // 4), np.int32),
-        scratch(group, np.float32),
-        scratch(group, np.float32),
-        scratch((2 * group, len(routes.basis.starts)), np.int32),
-        scratch((2 * group, len(routes.matrix.starts)), np.int32),
-        scratch(width + SLACK, np.float32),
-        scratch(label_room(width), np.int64),
-        scratch(3 * out.probes.shape[1] + 2 * SLACK, np.float32),
-    )
-    store(room.centred, d - LANES, splat(np.float32(0), LANES))
-    for first in range(0, len(x), _GROUP):
-        undone = _route_group(x, first, min(_GROUP, len(x) - first), routes.fine, nprobe, routes, out, room)
-        while undone:
-            _route_group(
-                x, first + lowest_bit(undone), np.int64(1), np.bool_(True), nprobe, routes, out, room
+@compact
+def _choose_in_groups(router: Router, route: Route, list_mask: Array, count: int) -> None:
+    """Choose up to `count` more lists by their estimates, and score them."""
+    chosen = route.chosen
+    scan = route.group_scan
+    groups = router.top.count
+    wanted = router.least_groups + np.int64(router.groups_per_list * (route.ranked + count))
+    while True:
+        wanted = lesser(wanted, groups)
+        if wanted > route.groups_scanned:
+            _scan_groups(router, route, list_mask, wanted - route.groups_scanned)
+        clear(chosen, count, count >> 2)
+        offer(chosen, scan.estimates, ZERO, scan.scanned * BLOCK)
+        if chosen.count >= count or route.groups_scanned == groups:
+            break
+        wanted += wanted  # a filter has left these groups too few lists
+
+    centroids = router.centroids
+    details = router.lists.details
+    labels = chosen.labels
+    for i in range(chosen.count):
+        scan.estimates[labels[i]] = INFINITY
+        labels[i] = row_of(scan, router.groups, labels[i])
+        for at in range(0, centroids.shape[1], CACHE_LINE):
+            prefetch(centroids[labels[i]], at)
+        prefetch(details[labels[i]], 0)
+        prefetch(router.starts, labels[i])
+    for i in range(chosen.count):
+        number = labels[i]
+        total = router.starts[number] + _byte_product(route.quads[0], centroids[number])
+        if route.fine:
+            total = in_sixteenths(
+                total, router.starts[number] + _byte_product(route.quads[1], centroids[number])
             )
-            undone &= undone - 1
+        chosen.values[i] = details[number, OFFSET] - 2 * route.unit * details[number, SCALE] * total
+
+
+@compact
+def rank_more(router: Router, route: Route, list_mask: Array, taken: int, count: int) -> None:
+    """Settle the order of `count` more lists, or of all that are left. The first `taken` stay put."""
+    chosen = route.chosen
+    in_groups = len(router.centroids) > 0
+    # An estimate can misplace a centroid, so as many again are scored, and wait unsettled.
+    wanted = 2 * (route.settled + count) + 8 - route.ranked if in_groups else count
+    wanted = lesser(wanted, router.lists.count - route.ranked)
+    chosen.count = 0
+    if wanted > 0 and in_groups:
+        _choose_in_groups(router, route, list_mask, wanted)
+    elif wanted > 0:
+        clear(chosen, wanted, wanted >> 2)
+        offer(chosen, route.top_scores, ZERO, len(router.top.offsets))
+        for i in range(chosen.count):
+            route.top_scores[chosen.labels[i]] = INFINITY
+
+    # Sort them in among those that were waiting.
+    total = chosen.count
+    for i in range(taken, route.ranked):
+        chosen.values[total] = route.scores[i]
+        chosen.labels[total] = route.lists[i]
+        total += 1
+    route.ranked = taken + total
+    route.settled = lesser(route.settled + count, route.ranked) if in_groups else route.ranked
+    if total:
+        report_best(
+            chosen.values,
+            chosen.labels,
+            total,
+            route.scores[taken : route.ranked],
+            route.lists[taken : route.ranked],
+        )
+
+
+@compact
+def _take_up(
+    router: Router, route: Route, projection: Projection, row: int, x: Array, list_mask: Array
+) -> None:
+    """Make the query that was projected as `row` the route's own, and score the top level."""
+    place = place_of(projection, row)
+    sums = projection.sums[place]
+    unit = projection.units[row]
+    route.fine = projection.fine
+    route.unit = unit
+    route.length = projection.lengths[row]
+    route.noise = np.sqrt(projection.noises[row])
+    route.shifted = np.float64(dot(x, router.shift)) if len(router.shift) else 0.0
+    route.ranked = route.settled = route.groups_scanned = 0
+    route.tables.levels = 0
+    restart(route.group_scan)
+    to_floats(sums, router.projector.matrix.scales, unit, route.tables.weights)
+    _score_top(router, route, x, sums[router.bits :])
+    if len(router.centroids):
+        for j in range(0, route.quads.shape[1] * (2 if route.fine else 1), LANES):
+            store(route.quads, j, load(projection.quads[place:], j, LANES))
+    else:
+        for number in range(len(list_mask)):
+            route.top_scores[number] = route.top_scores[number] if list_mask[number] else INFINITY
+
+
+@compact
+def start_route(router: Router, route: Route, row: int, x: Array, list_mask: Array, count: int) -> None:
+    """Rank the first `count` lists for row `row` of the group in `route.projection`, which is float32 `x`."""
+    _take_up(router, route, route.projection, row, x[row], list_mask)
+    rank_more(router, route, list_mask, ZERO, count)
+    if route.fine or not route.ranked:
+        return
+    nearest = distance_of(router, route, np.float64(route.scores[0]))
+    if not router.is_l2:
+        nearest *= route.length / router.reach
+    depth = len(route.projection.reduced) or x.shape[1]
+    doubt = 6 * route.length * route.noise  # three standard errors
+    if route.noise * route.noise * depth > _TOLERATED_ROUNDING * (nearest - doubt):
+        project(router.projector, x[row : row + 1], np.bool_(True), route.retry)
+        _take_up(router, route, route.retry, ZERO, x[row], list_mask)
+        rank_more(router, route, list_mask, ZERO, count)
 
 
 @kernel
-def add_by_list(x: Array, rows: Array, lists: Array, origin: Array, totals: Array) -> None:
-    """Add each of these rows of `x`, less `origin`, to the total of its list."""
-    for i in range(len(rows)):
-        row, total = x[rows[i]], totals[lists[i]]
-        for j in range(len(row)):
-            total[j] += row[j] - origin[j]
+def nearest_lists(router: Router, route: Route, x: Array, lists: Array, gaps: Array) -> None:
+    """Fill int32 (n, m) `lists` with the best lists for each row of float32 (n, d) `x`, and (n,) `gaps`."""
+    no_mask = route.tables.entries[0][:0]
+    out = span(lists)
+    for first in range(0, len(x), GROUP):
+        group = span(x)[first : first + GROUP]
+        project(router.projector, group, router.always_fine, route.projection)
+        for row in range(len(group)):
+            start_route(router, route, row, group, no_mask, out.shape[1])
+            span(gaps)[first + row] = route.gap
+            for j in range(out.shape[1]):
+                out[first + row, j] = route.lists[j] if j < route.settled else j

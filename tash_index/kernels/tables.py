@@ -1,69 +1,96 @@
-"""Each query's lookup tables: for every 4 code bits, the 16 signed sums of their weights.
+"""A query's lookup tables: for every 4 code bits, the 16 signed sums of their weights.
 
 Entries are shifted to start at 0 and rounded so that the four tables of bytes j and j + 4 of a chunk add
 up within a byte. Every byte mixes strong and weak columns, so those sums are about equally large. When
-the rounding is still too coarse (a query far from the centre of tight clusters), further passes carry
+the rounding is still too coarse (a query far from the centre of tight clusters), further levels carry
 what the one before rounded away.
 """
 
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 
-from ..base.arrays import Array
+from ..base.arrays import Array, aligned_zeros
 from .simd.compiler import subroutine
-from .simd.vector import convert, load, multiply_add, splat, store
+from .simd.records import Record, array
+from .simd.vector import convert, greater, load, multiply_add, splat, store
 
 ENTRIES = 16
 CHUNK_BITS = 64
 CHUNK_BYTES = CHUNK_BITS // 8 * ENTRIES  # of a block's codes, and of their low or their high tables
-MOST_LEVELS = 4
+
+_MOST_LEVELS = 4  # each adds 6 bits, and float32 has 24
 _LARGEST_SUM = np.float32(252.9)  # four roundings may add 2
 _SIGNS = (2 * (np.arange(ENTRIES) >> np.arange(4)[:, None] & 1) - 1).astype(np.float32)
 
 
-class Tables(NamedTuple):
-    """`weights·b ≈ constant + Σ step · (sum of entries)`, summed over a query's levels."""
+class Tables(Record):
+    """`weights·b ≈ constant + Σ step · (sum of entries)`, summed over the levels."""
 
-    entries: Array  # uint8, all queries' end to end; a chunk has its bytes' low tables, then their high ones
-    starts: Array  # int64 (queries + 1,): offsets in `entries`
-    steps: Array  # float32 (queries, MOST_LEVELS)
-    constants: Array  # float32 (queries,)
+    weights: Array = array(np.float32)  # (bits,): the query times the model's columns
+    entries: Array = array(np.uint8, 2)  # (levels, 4 · bits); a chunk has its low tables, then its high ones
+    steps: Array = array(np.float32)  # (levels,)
+    levels: int  # 0 until built
+    constant: float
+    unrounded: Array = array(np.float32)  # (4 · bits,): what the levels so far leave of the entries
+
+    @classmethod
+    def for_bits(cls, bits: int) -> Self:
+        """`bits` is a multiple of `CHUNK_BITS`."""
+        return cls(
+            weights=aligned_zeros((bits,), np.float32),
+            entries=aligned_zeros((_MOST_LEVELS, 4 * bits), np.uint8),
+            steps=np.empty(_MOST_LEVELS, np.float32),
+            unrounded=aligned_zeros((4 * bits,), np.float32),
+        )
 
 
 @subroutine
-def build_tables(weights: Array, coarsest_step: float, tables: Tables, query: int, exact: Array) -> None:
-    """Write one query's entries after those of the one before. `exact` is room for the unrounded ones."""
-    widest, constant = np.float32(1e-30), 0.0
+def _sum_weights(tables: Tables) -> np.float32:
+    """Fill in the unrounded entries and the constant. Returns the most that four tables can add up to."""
+    weights = tables.weights
+    unrounded = tables.unrounded
+    widest = np.float32(1e-30)
+    constant = np.float64(0)
     for chunk in range(len(weights) // CHUNK_BITS):
         for pair in range(4):
             peaks = np.float32(0)
             for member in range(4):
-                byte, half = pair + member // 2 * 4, member % 2
-                at = np.uint64(chunk * CHUNK_BITS + 8 * byte + 4 * half)
-                a, b = weights[at], weights[at + np.uint64(1)]
-                c, d = weights[at + np.uint64(2)], weights[at + np.uint64(3)]
-                peak = (abs(a) + abs(b)) + (abs(c) + abs(d))
-                sums = multiply_add(splat(peak, ENTRIES), load(_SIGNS, 0, ENTRIES), a)
-                sums = multiply_add(sums, load(_SIGNS, ENTRIES, ENTRIES), b)
-                sums = multiply_add(sums, load(_SIGNS, 2 * ENTRIES, ENTRIES), c)
-                sums = multiply_add(sums, load(_SIGNS, 3 * ENTRIES, ENTRIES), d)
-                store(exact, (2 * chunk + half) * CHUNK_BYTES + byte * ENTRIES, sums)
+                byte = pair + (member >> 1) * 4
+                half = member & 1
+                four = weights[chunk * CHUNK_BITS + 8 * byte + 4 * half :]
+                peak = (abs(four[0]) + abs(four[1])) + (abs(four[2]) + abs(four[3]))
+                sums = splat(peak, ENTRIES)
+                for bit in range(4):
+                    sums = multiply_add(sums, load(_SIGNS, bit * ENTRIES, ENTRIES), four[bit])
+                store(unrounded, (2 * chunk + half) * CHUNK_BYTES + byte * ENTRIES, sums)
                 peaks += peak
-            widest, constant = max(widest, 2 * peaks), constant - np.float64(peaks)
+            widest = greater(widest, peaks + peaks)
+            constant -= peaks
+    tables.constant = constant
+    return widest
 
-    start, step = tables.starts[query], np.float32(widest / _LARGEST_SUM)
-    for level in range(MOST_LEVELS):
-        last, per_step = step <= coarsest_step or level == MOST_LEVELS - 1, np.float32(1) / step
-        for offset in range(0, len(exact), ENTRIES):
-            sums = load(exact, offset, ENTRIES)
-            entries = convert(multiply_add(splat(np.float32(0.5), ENTRIES), sums, per_step), np.int32)
-            store(tables.entries, start + offset, convert(entries, np.uint8))
+
+@subroutine
+def build_tables(tables: Tables, coarsest_step: float) -> None:
+    """Build the tables from their weights, unless they are built already and fine enough."""
+    if tables.levels and (tables.levels == _MOST_LEVELS or tables.steps[tables.levels - 1] <= coarsest_step):
+        return
+    unrounded = tables.unrounded
+    step = _sum_weights(tables) / _LARGEST_SUM
+    for level in range(_MOST_LEVELS):
+        last = step <= coarsest_step or level == _MOST_LEVELS - 1
+        per_step = np.float32(1) / step
+        entries = tables.entries[level]
+        for offset in range(0, len(unrounded), ENTRIES):
+            sums = load(unrounded, offset, ENTRIES)
+            rounded = convert(multiply_add(splat(np.float32(0.5), ENTRIES), sums, per_step), np.int32)
+            store(entries, offset, convert(rounded, np.uint8))
             if not last:
-                store(exact, offset, multiply_add(sums + step / 2, convert(entries, np.float32), -step))
-        tables.steps[query, level], start = step, start + len(exact)
+                store(unrounded, offset, multiply_add(sums + step / 2, convert(rounded, np.float32), -step))
+        tables.steps[level] = step
+        tables.levels = level + 1
         if last:
             break
-        constant -= np.float64(step) / 2 * (len(exact) // ENTRIES)
+        tables.constant -= np.float64(step) / 2 * (len(unrounded) // ENTRIES)
         step = np.float32(4) * step / _LARGEST_SUM
-    tables.starts[query + 1], tables.constants[query] = start, constant

@@ -1,4 +1,8 @@
-"""Exact neighbours of vectors that arrive in chunks: the ground truth for tuning and evaluation."""
+"""Exact neighbours of vectors that arrive in chunks: the ground truth for calibration and evaluation.
+
+A float32 product with a bound on its rounding rules most rows out. The others are scored in float64, so the
+truth holds for any offset and units.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,58 +12,123 @@ import numpy as np
 from ..base.arrays import Array, squared_lengths
 from ..base.metrics import Metric
 from ..base.parallel import map_chunks
-from ..kernels.matmul import FixedMatrix
+from ..kernels.matmul import PANEL, FixedMatrix
 from ..kernels.nearest import merge_nearest
+from ..kernels.select import LANES
 
-_BLOCK = 2048
+_BLOCK = 2048  # rows whose products with a task's queries stay in cache
 _QUERIES_PER_TASK = 96
-_TIE = 2e-7  # float32's rounding, relative to the terms of a score
+_EPSILON = 2.0**-23
 
 
 class Truth(NamedTuple):
     """Each query's nearest rows, best first, padded with infinite scores and row -1."""
 
-    scores: Array  # float32 (queries, depth): squared distance, or minus the inner product
+    scores: Array  # float64 (queries, depth), as `exact_scores` gives them
     rows: Array  # int64 (queries, depth)
-    tolerances: Array  # (queries,): scores this close are ties
+    metric: Metric
+
+    def limits(self, k: int) -> Array:
+        """(queries, 1): the worst score that counts as one of the k best."""
+        kth = self.scores[:, k - 1 : k]
+        if self.metric == "cosine":  # unit vectors were rounded, so parallel ones may differ this much
+            return np.square(np.sqrt(kth) + _EPSILON)
+        return kth + 1e-14 * np.abs(kth)
 
     def recalls(self, found: Array, k: int) -> Array:
-        """The share of each query's `k` nearest among its `found` rows. A tie with the k-th is as good."""
+        """The share of each query's `k` nearest among its (queries, k) `found` rows. A tie is as good.
+
+        Ties past the truth's depth are not known, and count as misses.
+        """
         k = min(k, int((self.rows[0] >= 0).sum()))
-        good = self.scores <= self.scores[:, k - 1 : k] + self.tolerances[:, None]
+        good = (self.scores <= self.limits(k)) & (self.rows >= 0)
         stride = max(self.rows.max(), found.max()) + 2
         shift = stride * np.arange(len(found))[:, None]
-        hits = np.isin(found + shift, (self.rows + shift)[good]).sum(axis=1)
-        # Where ties run past all that was kept, any of them would do, and a miss cannot be told.
-        endless = good[:, -1] & (self.scores.shape[1] > k)
-        return np.where(endless, 1.0, np.minimum(hits / k, 1.0))
+        hits = np.isin(found + shift, (self.rows + shift)[good], kind="sort").sum(axis=1)
+        return np.minimum(hits / k, 1.0)
 
 
-def exact_neighbours(queries: Array, chunks: Iterable[Array], k: int, metric: Metric) -> Truth:
-    """Truth deep enough to judge `k` results. Rows count through the float32 `chunks`.
+def exact_scores(queries: Array, rows: Array, metric: Metric) -> Array:
+    """float64 (n, m), for (n, d) queries and their (n, m, d) rows.
 
-    For cosine, the queries and the chunks must already have unit length.
+    Minus the inner product for "ip", else the squared distance: between unit vectors, that ranks as cosine.
     """
-    is_l2, depth = metric == "l2", 2 * k + 22
-    origin = np.median(queries, axis=0) if is_l2 else np.float32(0)
-    queries = queries - origin
-    scores, rows = np.full((len(queries), depth), np.inf, np.float32), np.full((len(queries), depth), -1)
+    queries = queries[:, None].astype(np.float64)
+    if metric == "ip":
+        return -(rows * queries).sum(axis=2)
+    if metric == "cosine":
+        queries, rows = _off_the_centre(queries), _off_the_centre(rows, axis=1)
+    return np.square(rows - queries).sum(axis=2)
+
+
+def _off_the_centre(units: Array, axis: int = 0) -> Array:
+    """With two more columns, in one of which a zero vector is 1: at right angles to everything else."""
+    extra = np.zeros((*units.shape[:-1], 2), units.dtype)
+    extra[..., axis] = ~units.any(axis=-1)
+    return np.concatenate([units, extra], axis=-1)
+
+
+def exact_neighbours(queries: Array, chunks: Iterable[Array], k: int | Array, metric: Metric) -> Truth:
+    """Truth deep enough to judge `k` results, which may differ by query. Rows count through the `chunks`.
+
+    Queries and chunks are float32 (any, d). For cosine they must already have unit length, or be zero.
+    """
+    depths = np.broadcast_to(k + k // 4 + 30, len(queries)).astype(np.int64)
+    scores = np.full((len(queries), depths.max()), np.inf)
+    rows = np.full(scores.shape, -1)
+    queries = _off_the_centre(queries) if metric == "cosine" else np.array(queries, order="C")
+    # Rounding errors follow the vectors' lengths, so distances are measured from among the queries.
+    origin = np.float32(0) if metric == "ip" else np.median(queries, axis=0)
     first = 0
     for chunk in chunks:
         for start in range(0, len(chunk), _BLOCK):
-            _merge_block(queries, chunk[start : start + _BLOCK] - origin, first + start, is_l2, scores, rows)
+            block = chunk[start : start + _BLOCK]
+            block = _off_the_centre(block, axis=1) if metric == "cosine" else np.array(block, order="C")
+            _merge_block(queries, block, origin, first + start, metric != "ip", depths, scores, rows)
         first += len(chunk)
     order = np.argsort(scores, axis=1, kind="stable")
-    scores, rows = np.take_along_axis(scores, order, 1), np.take_along_axis(rows, order, 1)
-    tolerances = _TIE * np.abs(scores[:, 0])
-    return Truth(scores + np.square(queries).sum(axis=1, keepdims=True) * is_l2, rows, tolerances)
+    return Truth(np.take_along_axis(scores, order, 1), np.take_along_axis(rows, order, 1), metric)
 
 
-def _merge_block(queries: Array, block: Array, first: int, is_l2: bool, scores: Array, rows: Array) -> None:
-    matrix = FixedMatrix(block.T * np.float32(-2 if is_l2 else -1))
-    offsets = squared_lengths(block) * is_l2
+def _merge_block(
+    queries: Array,
+    block: Array,
+    origin: Array | np.float32,
+    first: int,
+    is_l2: bool,
+    depths: Array,
+    scores: Array,
+    rows: Array,
+) -> None:
+    # A sum of d products errs by at most d roundings of the product of the lengths, and so do the squares.
+    slack = np.float32((block.shape[1] + 8) * _EPSILON)
+    centred = np.zeros((len(block) + -len(block) % max(PANEL, LANES), block.shape[1]), np.float32)
+    np.subtract(block, origin, out=centred[: len(block)])
+    matrix = FixedMatrix(centred.T)
+
+    def terms(vectors: Array) -> Array:
+        squares = squared_lengths(vectors)
+        return np.stack(
+            [squares * (1 - slack) if is_l2 else np.zeros_like(squares), np.sqrt(2 * slack * squares)]
+        )
+
+    row_terms = terms(centred)
 
     def merge(part: slice) -> None:
-        merge_nearest(matrix.apply(queries[part]), offsets, first, scores[part], rows[part])
+        some = queries[part] - origin
+        products = matrix.apply(some * np.float32(-2 if is_l2 else -1))
+        query_terms = terms(some).T.copy()
+        merge_nearest(
+            products,
+            row_terms,
+            query_terms,
+            queries[part],
+            block,
+            first,
+            is_l2,
+            depths[part],
+            scores[part],
+            rows[part],
+        )
 
     map_chunks(merge, len(queries), _QUERIES_PER_TASK)

@@ -45,15 +45,20 @@ def behind(transforms: Sequence[Any], index: Any) -> Any:
 def centroids(collection: Collection) -> Array:
     """float32 (nlist, d), for trained inverted lists."""
     coarse = _binary_model(collection).centroids
-    return coarse.centre + coarse.spokes
+    return coarse.centre + coarse.centred
 
 
 def list_numbers(collection: Collection, rows: Array) -> Array:
     """int32 (n,): the list of each of these live rows."""
     if not len(rows):
         return np.empty(0, np.int32)
-    store = collection.trained_store("reading the lists")
-    return map_rows(lambda some: trailer(store.codes(some))["list"], rows, CHUNK)
+    return map_rows(lambda some: trailer(_first_codes(collection, some))["list"], rows, CHUNK)
+
+
+def _first_codes(collection: Collection, rows: Array) -> Array:
+    """Of a row that is in two lists, only the code in its nearest."""
+    store = collection.trained_store("to_faiss")
+    return store.codes(rows)[:, : store.least_code_size(collection.layout)]
 
 
 def _binary_model(collection: Collection) -> BinaryModel:
@@ -113,7 +118,7 @@ def _lists(collection: Collection) -> tuple[list[Any], Any]:
     quantizer.add(points)
     index = faiss.IndexIVFFlat(quantizer, d, quantizer.ntotal, faiss.METRIC_INNER_PRODUCT)
     for rows, ids in _batches(collection):
-        codes = store.codes(rows)
+        codes = _first_codes(collection, rows)
         _add_to_lists(index, trailer(codes)["list"], map_rows(store.decode, codes, CHUNK), ids)
     return [], index
 
@@ -128,13 +133,13 @@ def _signs_in_lists(collection: Collection) -> tuple[list[Any], Any]:
     rest = np.linalg.cholesky(np.eye(d) - columns.T @ columns / bound**2).T
     isometry = np.vstack([columns / bound, helmert(d + 1).T @ rest])
     quantizer = faiss.IndexFlatL2(len(isometry))
-    quantizer.add(model.centroids.spokes @ isometry.T)
+    quantizer.add(model.centroids.centred @ isometry.T)
     index = faiss.IndexIVFRaBitQ(quantizer, len(isometry), quantizer.ntotal)
     index.is_trained, index.qb = True, 0  # queries are not rounded
 
     def converted(codes: Array) -> Array:
         bits, scale = codes[:, : frame.nbits // 8], scales(codes)
-        squares = np.square(scale[:, None] * frame.decode(bits)).sum(axis=1)
+        squares = np.square(model.decode(codes, with_centroids=False)).sum(axis=1)
         factors = np.column_stack(
             [squares + store.score_offsets(codes), scale * bound * len(isometry) ** 0.5]
         )
@@ -142,7 +147,7 @@ def _signs_in_lists(collection: Collection) -> tuple[list[Any], Any]:
         return np.hstack([bits, ones, factors.astype(np.float32).view(np.uint8)])
 
     for rows, ids in _batches(collection):
-        codes = store.codes(rows)
+        codes = _first_codes(collection, rows)
         _add_to_lists(index, trailer(codes)["list"], map_rows(converted, codes, CHUNK), ids)
     return [_linear(isometry, model.centroids.centre)], index
 

@@ -4,22 +4,27 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..base import checks
+from ..stores.protocol import Layout, Settings
 from .faiss_parameters import given_by
 
 MAX_K_FACTOR = 1e9
+
+_new_tuple: Any = tuple.__new__  # a NamedTuple's own constructor takes a tenth of a query's time
 
 
 @dataclass(frozen=True)
 class SearchParameters:
     """Settings for one call. None leaves the index's own.
 
-    `sel` limits the search to some ids: a FAISS `IDSelector`, or the ids themselves.
+    `sel` limits the search to some ids: a FAISS `IDSelector`, or the ids themselves. An `nprobe` or a
+    `k_factor` that is set, here or on the index, wins over `target_recall`.
     """
 
     nprobe: int | None = None
     k_factor: float | None = None
     nflip: int | None = None
     sel: Any = None
+    target_recall: float | None = None
 
     def __post_init__(self) -> None:
         if self.nprobe is not None:
@@ -28,21 +33,35 @@ class SearchParameters:
             object.__setattr__(self, "k_factor", checks.real(self.k_factor, "k_factor", 1, MAX_K_FACTOR))
         if self.nflip is not None:
             object.__setattr__(self, "nflip", checks.integer(self.nflip, "nflip", 0))
+        if self.target_recall is not None:
+            object.__setattr__(self, "target_recall", checked_target(self.target_recall))
+
+    @property
+    def settings(self) -> Settings:
+        """All but the filter, as the stores take it."""
+        return _new_tuple(Settings, (self.nprobe, self.k_factor, self.nflip, self.target_recall))
+
+    def checked_for(self, layout: Layout) -> "SearchParameters":
+        if self.target_recall is not None and layout.nlist is None:
+            raise ValueError(
+                "target_recall needs inverted lists; on a Hamming store, tune() sets fixed counts"
+            )
+        return self
 
     def overridden(self, params: Any) -> "SearchParameters":
         """These settings, with those that `params` gives. It may be ours or any of FAISS's."""
-        nprobe, k_factor, nflip, sel = _given(params)
-        return SearchParameters(
-            self.nprobe if nprobe is None else nprobe,
-            self.k_factor if k_factor is None else k_factor,
-            self.nflip if nflip is None else nflip,
-            self.sel if sel is None else sel,
-        )
+        if not isinstance(params, SearchParameters):
+            params = SearchParameters(**given_by(params)._asdict())
+        merged = object.__new__(SearchParameters)  # both are checked already, and checking is slow
+        vars(merged).update(vars(self))
+        for name, value in vars(params).items():
+            if value is not None:
+                vars(merged)[name] = value
+        return merged
 
 
-def _given(params: Any) -> tuple[Any, Any, Any, Any]:
-    """The fields of `SearchParameters` that `params` sets, itself or through the parameters it wraps."""
-    if isinstance(params, SearchParameters):
-        return params.nprobe, params.k_factor, params.nflip, params.sel
-    given = given_by(params)
-    return given.nprobe, given.k_factor, None, given.sel
+def checked_target(target_recall: Any) -> float:
+    target = checks.real(target_recall, "target_recall", 0, 1)
+    if not target:
+        raise ValueError("target_recall must be above 0")
+    return target

@@ -3,7 +3,10 @@
 import numpy as np
 
 from ..base.arrays import Array
-from .pipeline import CANDIDATES_PER_TASK, FIRST_RANGE_K, RANGE_SAMPLE, Search
+from .pipeline import Search
+
+CANDIDATES_PER_TASK = 1 << 21
+FIRST_RANGE_K, RANGE_SAMPLE = 32, 4096
 
 
 def within(search: Search, x: Array, bound: np.float32) -> tuple[Array, Array, Array]:
@@ -22,7 +25,7 @@ def within(search: Search, x: Array, bound: np.float32) -> tuple[Array, Array, A
             scores.append(found_scores[inside])
             rows.append(found_rows[inside])
             if more.any():
-                depths[group[more]] = np.minimum(search.deeper(x[group[more]], k, bound), search.available)
+                depths[group[more]] = np.minimum(4 * k, search.available)
     owner = np.concatenate(owners)
     order = np.argsort(owner, kind="stable")
     limits = np.append(0, np.bincount(owner, minlength=len(x)).cumsum()).astype(np.uint64)

@@ -11,7 +11,12 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from ..base.arrays import Array
 from ..base.metrics import Metric
+from ..encoder.space import Space
 from ..storage import Tree
+from .calibration import Calibration
+from .rerank import RerankStore
+
+ROWS_SEARCHED_WHOLE = 2048  # a filter that allows no more is searched exhaustively
 
 
 class Layout(NamedTuple):
@@ -25,11 +30,79 @@ class Layout(NamedTuple):
     rerank: str | None = None
     seed: int = 0
 
+    @property
+    def manages_lists(self) -> bool:
+        """Whether the index chooses its lists, and has the vectors with which to change them later."""
+        return self.nlist == "auto" and self.rerank is not None
+
+
+class Settings(NamedTuple):
+    """What the user has set of `SearchParameters`. None leaves the choice to the store."""
+
+    nprobe: int | None = None
+    k_factor: float | None = None
+    nflip: int | None = None
+    target_recall: float | None = None
+
+
+class Surroundings(NamedTuple):
+    """What a search needs of the collection that holds a store."""
+
+    space: Space
+    vectors: RerankStore | None
+    live_rows: int
+    ids: Array | None  # int32 or int64 (rows,), unless the ids are the rows
+    calibration: Calibration
+
+
+class Rows(Protocol):
+    """The live rows that a filter allows, one or more."""
+
+    count: int
+    mask: Array | None  # a bool per row, if that is how they were given
+
+    @property
+    def rows(self) -> Array:
+        """int64, ascending."""
+
+
+class Searcher(Protocol):
+    """Finds the best rows, reranked if there are vectors. Valid until the collection changes.
+
+    `k` is between 1 and the number of allowed rows, and exactly `k` are found. `allowed` is None or comes
+    from `restrict`.
+    """
+
+    def restrict(self, allowed: Rows) -> Any:
+        """Prepare a filter. The result has `nbytes`."""
+
+    def search(self, mapped: Array, k: int, settings: Settings, allowed: Any) -> tuple[Array, Array]:
+        """float32 scores and int64 rows, each (n, k), for (n, d) queries in the space, on this thread."""
+
+    def search_directly(
+        self, x: Array, k: int, settings: Settings, allowed: Any
+    ) -> tuple[Array, Array] | None:
+        """The user's distances and ids for a few unchecked float32 (n, any) queries, under no learned map.
+
+        None if a query is bad, or if the searcher has no quicker way than `search`.
+        """
+
+    def queries_per_task(self, k: int, settings: Settings, allowed: Any) -> int:
+        """How many queries take a fraction of a second, so that Ctrl-C need not wait longer."""
+
 
 class Store(Protocol):
+    code_size: int  # bytes in a standalone code: the `nbits / 8` code bytes, then whatever else a row needs
+    nlist: int  # 0 if it has no lists
+    default_k_factor: float
+
+    @property
+    def rows_scanned(self) -> int:
+        """By all searches so far; 0 if the store does not count them."""
+
     @staticmethod
-    def code_size(layout: Layout) -> int:
-        """Bytes in a standalone code: the `nbits / 8` code bytes first, then whatever else a row needs."""
+    def least_code_size(layout: Layout) -> int:
+        """The `code_size` of a store that holds each row once."""
 
     @classmethod
     def train(cls, layout: Layout, x: Array, expected_rows: int) -> Self:
@@ -43,6 +116,9 @@ class Store(Protocol):
 
     def decode(self, codes: Array) -> Array:
         """float32 (n, d) approximations of the vectors."""
+
+    def decode_row(self, row: int) -> Array:
+        """float32 (d,): `decode` of one live row."""
 
     def score_offsets(self, codes: Array) -> Array:
         """float32 (n,): what a search adds to the exact score of each decoded vector."""
@@ -62,16 +138,10 @@ class Store(Protocol):
     def emptied(self) -> Self:
         """A new store with the same model and no rows."""
 
-    def restrict(self, rows: Array) -> Any:
-        """Prepare a filter for `search` from distinct, live int64 rows. Valid until the store changes."""
+    def effort(self, settings: Settings) -> int:
+        """`nprobe` or `nflip`, whichever the store uses, with its default and its limit; else 0."""
 
-    def search(self, queries: Array, k: int, effort: int, allowed: Any, ranked: bool) -> tuple[Array, Array]:
-        """float32 scores and int64 rows, each (n, k), on the calling thread.
-
-        `k` is between 1 and the number of live, allowed rows, and exactly `k` are found. `effort` is
-        `nprobe` or `nflip`; `allowed` is None or comes from `restrict`. Unless `ranked`, a rerank
-        follows, so rows may come in any order and scores may be rough.
-        """
+    def searcher(self, around: Surroundings) -> Searcher: ...
 
     def model(self) -> Tree:
         """What training learned. Stores with equal models can exchange codes."""

@@ -1,14 +1,17 @@
 """The rerank store: each row's vector, in the user's space, as `sq8`, `fp16` or `float32`."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from ..base import checks
-from ..base.arrays import Array, Growable, is_mapped, read_only, typical_rows, writable
+from ..base.arrays import Array, Growable, is_mapped, typical_rows, writable
+from ..base.per_thread import PerThread
 from ..encoder.space import Space
 from ..kernels import rerank as kernels
+from ..kernels.sq8 import quantize_rows
 from ..storage import Stream, Tree, array_field
 
 VALUE_TYPES: dict[str, np.dtype[Any]] = {
@@ -17,7 +20,7 @@ VALUE_TYPES: dict[str, np.dtype[Any]] = {
     "float32": np.dtype("<f4"),
 }
 
-_NO_LENGTHS = np.empty(0, np.float32)
+_LEAST_DEFAULT_SHORTLIST = 40  # a small k needs more candidates for each result
 _CHUNK_BYTES = 1 << 20
 _LEAST_NORMAL_HALF = 2.0**-14
 
@@ -35,6 +38,19 @@ def choose_centre(kind: str, sample: Array) -> Array:
     return mean if helps else np.zeros_like(mean)
 
 
+def fixed_shortlist(k: int, k_factor: float | None, default: float) -> int:
+    """How many candidates a `k_factor` rescores."""
+    return max(int(k * default), _LEAST_DEFAULT_SHORTLIST) if k_factor is None else int(k * k_factor + 0.5)
+
+
+def _formula(space: Space) -> int:
+    if space.metric == "ip":
+        return kernels.INNER_PRODUCT
+    if space.matrix is None:
+        return kernels.L2 if space.metric == "l2" else kernels.COSINE
+    return kernels.MAPPED_L2 if space.metric == "l2" else kernels.MAPPED_COSINE
+
+
 class RerankStore:
     """The row layout is in `kernels/rerank.py`. Rows loaded from a file stay where they are."""
 
@@ -42,11 +58,8 @@ class RerankStore:
         self.kind, self.space, self.centre = kind, space, centre
         self._dtype, self._d = VALUE_TYPES[kind], len(centre)
         self._values_end = self._d * self._dtype.itemsize
-        if space.metric == "l2":
-            self._formula = kernels.DIRECT_L2 if space.matrix is None else kernels.MAPPED_L2
-        else:
-            self._formula = kernels.COSINE if space.metric == "cosine" else kernels.INNER_PRODUCT
-        self._has_length = self._formula in (kernels.COSINE, kernels.MAPPED_L2)
+        self._formula = _formula(space)
+        self._has_length = self._formula not in (kernels.L2, kernels.INNER_PRODUCT)
         self.row_bytes = self._values_end + 8 * (kind != "float32") + 4 * self._has_length
         self._base = np.empty((0, self.row_bytes), np.uint8)
         self._tail = Growable(np.empty((0, self.row_bytes), np.uint8))
@@ -71,7 +84,7 @@ class RerankStore:
         """uint8 (n, row_bytes)."""
         rows, end = np.empty((len(x), self.row_bytes), np.uint8), self._values_end
         if self.kind == "sq8":
-            kernels.quantize_rows(writable(x), self.centre, rows)
+            quantize_rows(writable(x), self.centre, rows)
         elif self.kind == "float32":
             rows[:, :end] = x.view(np.uint8)
         else:  # a power of two brings each row into float16's range, whatever its units
@@ -142,20 +155,21 @@ class RerankStore:
     @property
     def for_kernel(self) -> kernels.Vectors:
         """Valid until the store changes."""
-        parts = read_only(self._base), read_only(self._tail.values)
-        return kernels.Vectors(*parts, self._dtype.itemsize, self._formula, self.centre, self.space.origin)
-
-    def rescore(self, mapped: Array, candidates: Array, k: int) -> tuple[Array, Array]:
-        """The best `k` of int64 candidates, (n, m) or shared as (1, m), for queries already in `space`."""
-        queries, lengths = (
-            (mapped, _NO_LENGTHS) if self.space.matrix is None else self.space.pull_back(mapped)
+        return kernels.Vectors(
+            base=self._base,
+            tail=self._tail.values,
+            value_bytes=self._dtype.itemsize,
+            formula=self._formula,
+            centre=self.centre,
+            origin=self.space.origin,
         )
-        scores, rows = np.empty((len(mapped), k), np.float32), np.empty((len(mapped), k), np.int64)
-        kernels.rerank(queries, lengths, candidates, self.for_kernel, scores, rows)
-        return scores, rows
+
+    def rescorer(self) -> "Rescorer":
+        """Valid until the store changes."""
+        return Rescorer(self.for_kernel, self.space)
 
     def model(self) -> Tree:
-        return {"centre": self.centre}
+        return {"centre": self.centre, "kind": self.kind}
 
     def content(self, live: Array) -> Tree:
         """Removed rows are saved as zeros."""
@@ -173,6 +187,26 @@ class RerankStore:
 
     @classmethod
     def restore(cls, model: Tree, content: Tree, kind: str, space: Space, count: int) -> Self:
-        store = cls(kind, space, array_field(model, "centre", np.float32, len(space.origin)))
+        """`kind` may be "auto", for whichever the model names."""
+        store = cls(
+            model["kind"] if kind == "auto" else kind,
+            space,
+            array_field(model, "centre", np.float32, len(space.origin)),
+        )
         store._base = array_field(content, "rows", np.uint8, count, store.row_bytes)
         return store
+
+
+class Rescorer:
+    def __init__(self, vectors: kernels.Vectors, space: Space) -> None:
+        self._vectors = vectors
+        self._space = space
+        self._queries = PerThread(partial(kernels.Query.of_dimension, len(space.origin)))
+
+    def best(self, mapped: Array, candidates: Array, k: int) -> tuple[Array, Array]:
+        """Scores and rows, (n, k), for (n, d) mapped queries. `candidates` is int64 (n, m) or (1, m)."""
+        scores = np.empty((len(mapped), k), np.float32)
+        rows = np.empty((len(mapped), k), np.int64)
+        pulled = self._space.pull_back(mapped)
+        kernels.rerank(self._vectors, self._queries.own, mapped, pulled, candidates, scores, rows)
+        return scores, rows

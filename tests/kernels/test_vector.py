@@ -7,13 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from llvmlite import ir
 
+from tash_index.encoder.lists.centroids import Centroids
 from tash_index.encoder.lists.frame import Frame
-from tash_index.encoder.lists.int7 import Digits, follow, make_routes
+from tash_index.encoder.lists.int7 import Int7
 from tash_index.kernels import select
 from tash_index.kernels.matmul import FixedMatrix
 from tash_index.kernels.norms import log_polar, normalise
 from tash_index.kernels.simd import instructions
 from tash_index.kernels.simd.compiler import _compile
+from tash_index.kernels.simd.spans import span
 from tash_index.operations.exact import exact_neighbours
 
 
@@ -41,7 +43,16 @@ def test_lengths_and_log_polar():
     np.testing.assert_allclose(polar, np.hstack([x / floored, np.log(floored).repeat(4, 1) / 2]), atol=1e-5)
 
 
-_smallest = _compile(lambda *arguments: select.smallest(*arguments))
+@_compile
+def _offer_in_two(best, values, middle, k, spare):
+    select.clear(best, k, spare)
+    rest = values[middle : middle + select.SLACK].copy()
+    select.offer(best, span(values), select.ZERO, middle)
+    values[middle : middle + select.SLACK] = rest
+    select.offer(best, span(values), middle, len(values) - select.SLACK)
+    return best.count
+
+
 _report_best = _compile(lambda *arguments: select.report_best(*arguments))
 _VALUES = st.lists(
     st.sampled_from([0.0, 1.0, np.nan, np.inf])
@@ -56,14 +67,16 @@ def _best(values, k):
     return order[np.isfinite(values[order])]
 
 
-@given(_VALUES, st.integers(1, 70))
-def test_smallest(values, k):
-    values = np.pad(np.float32(values), (0, -len(values) % select.LANES), constant_values=np.nan)
-    buffer = np.pad(values, (0, select.SLACK), constant_values=-1)
-    labels = np.empty(select.label_room.py_func(len(values)), np.int64)
-    found = _smallest(buffer, len(values), k, labels, np.empty(3 * k + 2 * select.SLACK, np.float32))
-    assert sorted(labels[:found]) == sorted(_best(values, k))
-    np.testing.assert_array_equal(buffer[:found], values[labels[:found]])
+@given(_VALUES, st.integers(1, 70), st.sampled_from([0, 5]), st.sampled_from([1, 40]))
+def test_shortlist(values, k, spare, repeats):
+    values = np.tile(np.float32(values), repeats)
+    values = np.pad(values, (0, -len(values) % select.LANES), constant_values=np.nan)
+    best = select.Shortlist.of_at_most(k)
+    middle = len(values) // 3 // select.LANES * select.LANES
+    found = _offer_in_two(best, np.pad(values, (0, select.SLACK), constant_values=-1), middle, k, spare)
+    expected = _best(values, k)
+    assert len(expected) <= found <= k + spare and set(expected) <= set(best.labels[:found])
+    np.testing.assert_array_equal(best.values[:found], values[best.labels[:found]])
 
 
 @given(_VALUES | st.permutations(range(20)), st.integers(1, 40))
@@ -75,30 +88,34 @@ def test_report_best(values, k):
     np.testing.assert_array_equal(scores[: len(best)], values[best])
 
 
-@pytest.mark.parametrize("fine", [False, True])
 @pytest.mark.parametrize("with_basis", [False, True])
-def test_route(fine, with_basis):
-    d, lists = 75, 50
-    basis = Digits.rounded(np.linalg.qr(normal(d, 32)).Q.T) if with_basis else None
-    spokes, columns = (Digits.rounded(normal(n, 32 if with_basis else d, seed=n)) for n in (lists, 64))
-    centroids, origin, x = spokes.floats(basis), normal(d, seed=2), normal(31, d, seed=3)
-    x[0] = origin + centroids[7]  # so near a centroid that one byte will not do
-    squares = np.square(centroids).sum(axis=1)
-    routed = follow(make_routes(origin, basis, (spokes,), columns, squares)._replace(fine=fine), x, 5)
+def test_projection(with_basis):
+    basis = Int7.rounded(np.linalg.qr(normal(75, 32)).Q.T) if with_basis else None
+    columns, x = Int7.rounded(normal(64, 32 if with_basis else 75, seed=1)), normal(31, 75, seed=3)
+    assert np.abs(Frame(columns, basis, 1.0).project(x) - x @ columns.floats(basis).T).max() < 0.004
 
-    products, errors = (x - origin) @ centroids.T, np.where(np.arange(31) * (not fine), 0.5, 0.004)[:, None]
-    assert (np.abs(routed.weights - (x - origin) @ columns.floats(basis).T) < errors).all()
-    assert (np.abs(routed.products - np.take_along_axis(products, routed.probes, 1)) < errors).all()
-    np.testing.assert_allclose(routed.lengths, np.linalg.norm(x - origin, axis=1), rtol=1e-5)
-    scores = squares - 2 * products
-    assert (np.take_along_axis(scores, routed.probes, 1) <= np.sort(scores)[:, 4:5] + 2 * errors).all()
-    assert all(len(set(line)) == 5 for line in routed.probes.tolist())
+
+@pytest.mark.parametrize("held", ["bytes", "fine", "floats"])
+@pytest.mark.parametrize("with_basis", [False, True])
+def test_route(held, with_basis):
+    d, lists = 75, 50
+    basis = Int7.rounded(np.linalg.qr(normal(d, 32)).Q.T) if with_basis else None
+    int7 = Int7.rounded(normal(lists, 32 if with_basis else d, seed=lists))
+    centred, origin, x = int7.floats(basis), normal(d, seed=2), normal(31, d, seed=3)
+    centroids = Centroids(origin, centred if held == "floats" else int7, basis, False, held == "fine")
+    x[0] = origin + centred[7]  # so near a centroid that one byte will not do
+    found = centroids.routing.nearest(x, 5)[0]
+
+    scores = np.square(centred).sum(axis=1) - 2 * (x - origin) @ centred.T
+    errors = np.where(np.arange(31) * (held == "bytes"), 0.5, 0.004)[:, None]
+    assert (np.abs(np.take_along_axis(scores, found, 1) - np.sort(scores)[:, :5]) <= 2 * errors).all()
+    assert all(len(set(line)) == 5 for line in found.tolist())
 
 
 def test_byte_sums_cannot_overflow_at_the_largest_dimension():
     d = 16_384
-    routes = make_routes(np.zeros(d, np.float32), None, columns=Digits.rounded(np.ones((1, d), np.float32)))
-    assert follow(routes, np.float32([[1], [-1]]).repeat(d, 1)).weights[:, 0] == pytest.approx([d, -d], 1e-4)
+    frame = Frame(Int7.rounded(np.ones((8, d), np.float32)), None, 1.0)
+    assert frame.project(np.float32([[1], [-1]]).repeat(d, 1))[:, 0] == pytest.approx([d, -d], 1e-4)
 
 
 @pytest.mark.parametrize(("d", "nbits"), [(40, 16), (24, 24), (10, 72)])

@@ -5,7 +5,7 @@ import pytest
 from support import BASE, STORES, Config, clustered, exact_scores, recall
 
 from tash_index import TASHIndex, build
-from tash_index.operations.tuning import choose_rerank
+from tash_index.operations.rounding import choose_rerank
 
 X, FRESH = clustered(8000, 48), clustered(500, 48, seed=1)
 

@@ -6,8 +6,8 @@ from .options import EFFORT, IN_PLACE, command
 
 
 def declare(commands: Any) -> None:
-    truth = "--queries --vectors --column -k"
-    summary = "save the cheapest search settings that reach a recall"
+    truth = "--queries --vectors --column --id-column -k"
+    summary = "set the recall that searches aim for, and measure what it takes"
     command(commands, "changing.tune", summary, f"index --target-recall {truth}", IN_PLACE)
     summary = "measure recall, speed and size against exact search"
     evaluate = command(commands, "evaluating.eval_", summary, f"index {truth} {EFFORT}")

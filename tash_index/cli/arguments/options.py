@@ -64,11 +64,17 @@ SHARED: dict[str, dict[str, Any]] = {
         "metavar": "INPUT",
         "help": "the index's vectors, in the order they were added; needed if it has no rerank store",
     },
+    "--recall": {
+        "type": recall,
+        "dest": "search_recall",
+        "metavar": "R",
+        "help": "the share of the true k nearest to find (default: the index's target)",
+    },
     "--nprobe": {"type": count, "metavar": "N", "help": "inverted lists to scan (default: the index's)"},
     "--nflip": {"type": int, "metavar": "N", "help": "multihash bits to flip (default: the index's)"},
     "--k-factor": {"type": float, "metavar": "F", "help": "rerank k * F candidates (default: the index's)"},
 }
-EFFORT = "--nprobe --nflip --k-factor"
+EFFORT = "--recall --nprobe --nflip --k-factor"
 IN_PLACE = "where to save (default: update INDEX)"
 
 

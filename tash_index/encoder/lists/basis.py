@@ -5,7 +5,7 @@ import numpy as np
 from ...base.arrays import Array, sample_rows
 from ...kernels.route import LIST_LANES
 from ..tash.start import principal_axes, useful_axes
-from .centroids import Clustering
+from .kmeans import Clustering
 
 _WORTHWHILE = 0.7  # of the multiplications needed without a basis
 _STAKE_LEFT_TO_RERANK = 0.05
@@ -14,13 +14,17 @@ _MOST_LOST = 0.02  # of a squared residual, by the centroids
 
 
 def choose_axes(
-    x: Array, clustering: Clustering, nbits: int, reranked: bool, rng: np.random.Generator
+    x: Array, clustering: Clustering, scored: int, nbits: int, reranked: bool, rng: np.random.Generator
 ) -> Array | None:
-    """Orthonormal float32 (d, rank) axes that hold the centroids and all that `nbits` can code, or None."""
+    """Orthonormal float32 (d, rank) axes that hold the centroids and all that `nbits` can code, or None.
+
+    Each query is multiplied by `scored` centroids.
+    """
     centroids, rows, lists, squared_residual = clustering
-    d, outputs = x.shape[1], centroids.count + nbits
+    d = x.shape[1]
+    outputs = scored + nbits
     most = _WORTHWHILE * d * outputs / (d + outputs)
-    if most < 2 * LIST_LANES or len(rows) < 4 * d or len(centroids.planes) > 1:
+    if most < 2 * LIST_LANES or len(rows) < 4 * d or centroids.int7 is None:
         return None
     chosen = sample_rows(np.arange(len(rows)), 6000 if d <= 2048 else 2048, rng)
     sample = x[rows[chosen]]
@@ -34,8 +38,8 @@ def choose_axes(
     coded = np.flatnonzero(stakes >= ordered[useful_axes(ordered, nbits) - 1])[-1] + 1
     if reranked:  # a shortlist only has to hold the neighbours, not order them
         coded = min(coded, 1 + np.count_nonzero(stakes.cumsum() < (1 - _STAKE_LEFT_TO_RERANK) * stakes.sum()))
-    spokes = sample_rows(centroids.spokes, 512, rng)
-    lost = (np.square(spokes).sum() - np.square(spokes @ axes).sum(axis=0).cumsum()) / len(spokes)
+    some = sample_rows(centroids.centred, 512, rng)
+    lost = (np.square(some).sum() - np.square(some @ axes).sum(axis=0).cumsum()) / len(some)
     rank = max(
         coded,
         min(nbits // _MOST_BITS_PER_AXIS, d),

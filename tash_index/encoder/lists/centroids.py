@@ -1,140 +1,153 @@
-"""The coarse quantizer: k-means centroids, held as int8 digits around a centre."""
+"""The coarse quantizer: centroids around a centre, and the routers that rank them."""
 
-from typing import NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
-from ...base import checks, progress
-from ...base.arrays import Array, sample_rows, squared_lengths, typical_rows
-from ...base.parallel import map_chunks, map_rows
-from ...kernels.route import Routes, add_by_list
+from ...base import checks
+from ...base.arrays import Array, aligned_zeros, squared_lengths, writable
+from ...base.per_thread import PerThread
+from ...kernels.route import LIST_LANES, Level, Route, Router, nearest_lists
 from ...storage import Tree, array_field
-from .int7 import Digits, follow, make_routes
+from .int7 import Int7, make_projector
 
-# Lloyd rounds as rows per centroid: early rounds only need to find the rough layout.
-_SCHEDULE = (8, 16, 16, 16, 32, 32, 64, 128)
-_LEAST_SAMPLE = 10_000
-_CHUNK = 960
-_TRIAL_ROWS = 50_000
-_TOLERATED_ROUNDING = 0.02  # of the squared residual
+_TOLERATED_ROUNDING = 0.02  # of the squared residual: a tenth or less of what a code leaves
+
+
+class Routing:
+    """A router, with working space for each thread."""
+
+    def __init__(self, router: Router) -> None:
+        self.router = router
+        self._routes = PerThread(partial(Route.for_router, router))
+
+    def nearest(self, x: Array, count: int = 1) -> tuple[Array, Array]:
+        """For float32 (n, d) `x`: its best lists, int32 (n, count), and its gaps (see `Route`), (n,)."""
+        lists = np.empty((len(x), count), np.int32)
+        gaps = np.empty(len(x), np.float32)
+        nearest_lists(self.router, self._routes.own, writable(x), lists, gaps)
+        return lists, gaps
 
 
 class Centroids:
-    """Each centroid is the centre plus a spoke. A vector belongs to the nearest or, if `spherical`, to
-    the one at the least angle; the centre is then zero."""
+    """A vector belongs to the nearest centroid or, if `spherical`, to the one at the least angle.
+
+    `centred` is float32 (count, d), the centroids less `centre`, which is zero if they are spherical. `int7`
+    holds the same, as coordinates in `basis` if there is one, unless clusters are too tight for that.
+    """
 
     def __init__(
-        self, centre: Array, planes: tuple[Digits, ...], basis: Digits | None, spherical: bool, fine: bool
+        self, centre: Array, held: Int7 | Array, basis: Int7 | None, spherical: bool, fine: bool
     ) -> None:
         """`fine` rounds every vector to two bytes per value, not only those that need it."""
-        self.centre, self.planes, self.basis, self.spherical = centre, planes, basis, spherical
-        self.spokes = np.sum([plane.floats(basis) for plane in planes], axis=0)
-        self.count, self.fine = len(self.spokes), fine
-        self.nearest = self.routes(None)
+        self.centre = centre
+        self.int7 = held if isinstance(held, Int7) else None
+        self.centred = held.floats(basis) if isinstance(held, Int7) else held
+        self.count = len(self.centred)
+        self.basis = basis
+        self.spherical = spherical
+        self.fine = fine or self.int7 is None
 
     @classmethod
     def rounded(
         cls,
         centre: Array,
-        spokes: Array,
+        centred: Array,
         squared_residual: float,
-        basis: Digits | None,
         spherical: bool,
+        basis: Int7 | None = None,
         fine: bool = False,
     ) -> Self:
-        """Only clusters that are tiny beside their spacing need a second plane of digits."""
-        coarse = Digits.rounded(spokes)
-        rest = spokes - coarse.floats()
-        enough = squared_lengths(rest).mean() <= _TOLERATED_ROUNDING * squared_residual
+        """Only clusters that are tiny beside their spacing, as `squared_residual` tells, stay float32."""
+        coordinates = centred if basis is None else centred @ basis.floats().T
+        int7 = Int7.rounded(coordinates)
+        enough = squared_lengths(coordinates - int7.floats()).mean() <= _TOLERATED_ROUNDING * squared_residual
         return cls(
-            centre,
-            (coarse,) if enough else (coarse, Digits.rounded(rest)),
-            basis,
-            spherical,
-            fine or not enough,
+            centre, int7 if enough else np.ascontiguousarray(centred, np.float32), basis, spherical, fine
         )
 
-    def routes(self, columns: Digits | None) -> Routes:
-        squares = squared_lengths(self.spokes)
-        offsets, sharpness = (
-            (0 * squares, np.maximum(squares, 1e-30) ** -0.5) if self.spherical else (squares, 1.0)
+    def changed(self, kept: Array, added: Array) -> Self:
+        """Those that the bool `kept` marks, exactly as they are, then the float32 (m, d) `added` ones."""
+        if self.int7 is None:
+            held: Int7 | Array = np.vstack([self.centred[kept], added])
+        else:
+            new = Int7.rounded(added if self.basis is None else added @ self.basis.floats().T)
+            held = Int7(
+                *(np.concatenate([old[kept], more]) for old, more in zip(self.int7, new, strict=True))
+            )
+        return type(self)(self.centre, held, self.basis, self.spherical, self.fine)
+
+    def level(self, origin: Array, bonuses: Array | None = None) -> Level:
+        """How `kernels/route.py` scores these centroids. `bonuses` is for lists of varied length."""
+        radii = np.sqrt(squared_lengths(self.centre - origin + self.centred))
+        sharpness = 1 / np.maximum(radii, 1e-15) if self.spherical else np.ones_like(radii)
+        by_distance = bonuses is None and not self.spherical
+        if bonuses is not None:
+            offsets = -2 * bonuses
+        else:
+            offsets = radii**2 if by_distance and self.int7 else np.zeros_like(radii)
+        scales = self.int7.scales * sharpness if self.int7 else sharpness if by_distance else -2 * sharpness
+        padding = 0, -self.count % LIST_LANES
+        return Level(
+            count=self.count,
+            offsets=np.pad(offsets, padding, constant_values=np.inf),
+            details=np.column_stack([radii, offsets, sharpness, scales]),
+            scales=np.pad(scales, padding),
         )
-        routes = make_routes(self.centre, self.basis, self.planes, columns, offsets, sharpness)
-        return routes._replace(spherical=self.spherical, fine=self.fine)
 
-    def tree(self) -> Tree:
-        planes = dict(zip(("coarse", "fine"), (plane._asdict() for plane in self.planes), strict=False))
-        return {"centre": self.centre, "spokes": planes, "spherical": self.spherical, "fine": self.fine}
+    def router(
+        self, origin: Array, columns: Int7 | None = None, bonuses: Array | None = None, **more: Any
+    ) -> Router:
+        """Scores all the centroids, and multiplies by `columns` too. `more` are further fields."""
+        parts = [part for part in (columns, self.int7) if part is not None]
+        level = self.level(origin, bonuses)
+        if self.int7 is None:
+            more["floats"] = self._panels()
+        if bonuses is not None:
+            more["shift"] = self.centre
+        fields = {
+            "projector": make_projector(origin, self.basis, parts),
+            "bits": 0 if columns is None else len(columns.scales),
+            "always_fine": self.fine,
+            "lists": level,
+            "top": level,
+            "is_l2": bonuses is None and not self.spherical,
+            "spherical": self.spherical,
+            "reach": 1.0,
+        }
+        return Router(**fields | more)
 
-    @classmethod
-    def restore(cls, tree: Tree, d: int, basis: Digits | None, count: int | None = None) -> Self:
-        rank, spokes = d if basis is None else len(basis.gains), tree["spokes"]
-        coarse = Digits.restore(spokes["coarse"], count, rank)
-        count = checks.integer(len(coarse.gains), "nlist", 1, checks.MAX_NLIST)
-        planes = (coarse, Digits.restore(spokes["fine"], count, rank)) if "fine" in spokes else (coarse,)
-        centre = array_field(tree, "centre", np.float32, d)
-        return cls(centre, planes, basis, bool(tree["spherical"]), bool(tree["fine"]))
+    def _panels(self) -> Array:
+        padded = np.pad(self.centred, ((0, -self.count % LIST_LANES), (0, 0)))
+        panels = aligned_zeros((len(padded) // LIST_LANES, len(self.centre), LIST_LANES), np.float32)
+        panels[...] = padded.reshape(len(panels), LIST_LANES, -1).transpose(0, 2, 1)
+        return panels
 
-    def assign(self, x: Array) -> Array:
-        """The int32 number of each row's centroid, on the calling thread."""
-        return follow(self.nearest, x, 1).probes[:, 0]
-
-    def assign_rows(self, x: Array, rows: Array) -> Array:
-        return map_rows(lambda some: self.assign(x[some]), rows, _CHUNK)
+    @cached_property
+    def routing(self) -> Routing:
+        return Routing(self.router(self.centre))
 
     def residuals(self, x: Array, lists: Array) -> Array:
-        return x - self.centre - self.spokes[lists]
+        return x - self.centre - self.centred[lists]
 
+    def tree(self) -> Tree:
+        held = {"coarse": self.int7.tree()} if self.int7 else {"floats": self.centred}
+        return {"centre": self.centre, "spokes": held, "spherical": self.spherical, "fine": self.fine}
 
-class Clustering(NamedTuple):
-    centroids: Centroids
-    rows: Array  # the last round's sample
-    lists: Array  # and the cluster that each of its rows helped to place
-    squared_residual: float  # a typical one
-
-
-def neighbours_lists(
-    x: Array, clustering: Clustering, queries: Array, is_l2: bool, rng: np.random.Generator
-) -> Array:
-    """For each query, the lists of its best matches in a sample: about those of its ten best in `x`."""
-    centroids, rows, lists, _ = clustering
-    chosen = sample_rows(np.arange(len(rows)), _TRIAL_ROWS, rng)
-    depth = min(max(round(10 * len(chosen) / len(x)), 2), len(chosen))
-    factors = -2 * (queries - centroids.centre * is_l2)
-
-    def scores(part: slice) -> Array:
-        sample = x[rows[chosen[part]]] - centroids.centre
-        return factors @ sample.T + squared_lengths(sample) * is_l2
-
-    table = np.hstack(map_chunks(scores, len(chosen), 4 * _CHUNK))
-    return lists[chosen[[np.argpartition(line, depth - 1)[:depth].copy() for line in table]]]
-
-
-def rows_wanted(count: int) -> int:
-    """The most rows that `kmeans` looks at in one round."""
-    return max(_LEAST_SAMPLE, max(_SCHEDULE) * count)
-
-
-def kmeans(x: Array, usable: Array, count: int, spherical: bool, rng: np.random.Generator) -> Clustering:
-    """`count` centroids of the `usable` rows of float32 `x`, which are at least as many."""
-    mean = typical_rows(x[sample_rows(usable, 4096, rng)]).mean(axis=0, dtype=np.float64).astype(np.float32)
-    centre = np.zeros_like(mean) if spherical else mean
-    spokes = x[rng.choice(usable, count, replace=False)] - centre
-    squared_residual = np.inf
-    for number in progress.rounds("Clustering", len(_SCHEDULE)):
-        rows = sample_rows(usable, max(_LEAST_SAMPLE, _SCHEDULE[number] * count), rng)
-        lists = Centroids.rounded(centre, spokes, squared_residual, None, spherical).assign_rows(x, rows)
-        totals, sizes = np.zeros(spokes.shape), np.bincount(lists, minlength=count)
-        add_by_list(x, rows, lists, centre, totals)
-        spokes[sizes > 0] = totals[sizes > 0] / sizes[sizes > 0, None]
-        some = slice(None, None, len(rows) // 1024 + 1)
-        squared_residual = float(np.median(squared_lengths(x[rows[some]] - centre - spokes[lists[some]])))
-        if number < len(_SCHEDULE) - 2:
-            # Nearly empty clusters move into crowded ones, to shorten the lists that most queries scan.
-            small = np.flatnonzero(sizes < sizes.mean() / 4)
-            crowding = np.square(sizes[lists], dtype=np.float64)
-            donors = rng.choice(len(rows), len(small), p=crowding / crowding.sum())
-            spokes[small] = 0.75 * spokes[lists[donors]] + 0.25 * (x[rows[donors]] - centre)
-    return Clustering(
-        Centroids.rounded(centre, spokes, squared_residual, None, spherical), rows, lists, squared_residual
-    )
+    @classmethod
+    def restore(cls, tree: Tree, d: int, basis: Int7 | None, count: int | None = None) -> Self:
+        rank = d if basis is None else len(basis.scales)
+        saved = tree["spokes"]
+        held: Int7 | Array
+        if "floats" in saved:
+            held = checks.vectors(array_field(saved, "floats", np.float32, count, d), name="the centroids")
+        elif "fine" in saved:  # format 1 held tight clusters as the sum of two matrices
+            coarse = Int7.restore(saved["coarse"], count, rank).floats(basis)
+            held = coarse + Int7.restore(saved["fine"], len(coarse), rank).floats(basis)
+        else:
+            held = Int7.restore(saved["coarse"], count, rank)
+        centre = array_field(tree, "centre", np.float32, d)
+        centroids = cls(centre, held, basis, bool(tree["spherical"]), bool(tree["fine"]))
+        checks.integer(centroids.count, "nlist", 1, checks.MAX_NLIST)
+        return centroids

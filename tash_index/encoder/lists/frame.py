@@ -1,26 +1,28 @@
 """A frame W of `nbits` columns that codes a unit vector u as bits b in {-1, +1}, with u ≈ Wb."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from ...base.arrays import Array, aligned_zeros
 from ...base.parallel import serial_blas
+from ...base.per_thread import PerThread
 from ...kernels.binary import Factors, choose_bits
-from ...kernels.matmul import FixedMatrix, pack
-from ...kernels.route import LIST_LANES, Routes
+from ...kernels.matmul import pack
+from ...kernels.project import GROUP, Projection, Projector, project_rows
+from ...kernels.route import LIST_LANES
 from ...kernels.tables import CHUNK_BITS
-from .int7 import Digits, follow, make_routes
+from .int7 import Int7, make_projector
 
 _LEAST_RIDGE = 1e-6  # of the frame's energy per direction; float32 cannot resolve less
 
 
 class Frame:
-    def __init__(self, columns: Digits, basis: Digits | None, ridge: float) -> None:
+    def __init__(self, columns: Int7, basis: Int7 | None, ridge: float) -> None:
         """`columns` are strongest first, as coordinates in `basis` if given; `ridge` is the encoder's μ."""
         self.columns, self.basis, self.ridge = columns, basis, ridge
-        self.nbits = len(columns.gains)
+        self.nbits = len(columns.scales)
         self.width = self.nbits + -self.nbits % LIST_LANES
         # Bit i of byte j belongs to column i · nbits / 8 + j, so every byte has strong and weak ones.
         self.storage_order = np.arange(self.nbits).reshape(8, -1).T.ravel()
@@ -29,12 +31,12 @@ class Frame:
     def rounded(cls, columns: Array, ridge: float) -> Self:
         """From float (nbits, d) columns."""
         energy = float(np.square(columns).sum()) / min(columns.shape)
-        return cls(Digits.rounded(columns), None, max(ridge, _LEAST_RIDGE * energy, 1e-12))
+        return cls(Int7.rounded(columns), None, max(ridge, _LEAST_RIDGE * energy, 1e-12))
 
-    def stored_columns(self, factor: float) -> Digits:
+    def stored_columns(self, factor: float) -> Int7:
         """The columns times `factor`, in the order of a code's bits and padded to whole chunks."""
-        digits, gains = self.columns
-        return Digits(digits[self.storage_order], factor * gains[self.storage_order]).padded(CHUNK_BITS)
+        values, scales = self.columns
+        return Int7(values[self.storage_order], factor * scales[self.storage_order]).padded(CHUNK_BITS)
 
     @cached_property
     def factors(self) -> Factors:
@@ -52,29 +54,28 @@ class Frame:
         rows[: self.nbits, : self.nbits] = gram
         diagonal = np.pad(np.diag(gram), (0, padding), constant_values=np.inf).astype(np.float32)
         whiten, feedback, colour = (pack(np.pad(m, (0, padding))) for m in (inverse.T, -upper, upper.T))
-        return Factors(whiten, feedback, colour, rows, diagonal, np.float32(self.ridge))
-
-    @cached_property
-    def _decoder(self) -> FixedMatrix:
-        return FixedMatrix(self.columns.floats(self.basis)[self.storage_order])
-
-    def decode(self, packed: Array) -> Array:
-        """Wb for each row of uint8 (n, nbits / 8) codes."""
-        return self._decoder.apply(
-            2 * np.unpackbits(packed, axis=1, bitorder="little").astype(np.float32) - 1
+        return Factors(
+            whiten=whiten, feedback=feedback, colour=colour, gram=rows, diagonal=diagonal, ridge=self.ridge
         )
 
     @cached_property
-    def routes(self) -> Routes:
-        origin = np.zeros((self.basis or self.columns).digits.shape[1], np.float32)
-        return make_routes(origin, self.basis, columns=self.columns.padded(LIST_LANES))
+    def projector(self) -> Projector:
+        origin = np.zeros((self.basis or self.columns).values.shape[1], np.float32)
+        return make_projector(origin, self.basis, [self.columns])
+
+    @cached_property
+    def projections(self) -> PerThread[Projection]:
+        return PerThread(partial(Projection.for_rows, self.projector, GROUP))
 
     def project(self, x: Array) -> Array:
-        """Wᵀx for each row: float32 (n, width), zero past `nbits`."""
-        return follow(self.routes, x).weights
+        """Wᵀx for each row of float32 (n, d) `x`: float32 (n, width), zero past `nbits`."""
+        targets = np.empty((len(x), self.width), np.float32)
+        project_rows(self.projector, self.projections.own, x, targets)
+        return targets
 
     def choose(self, targets: Array) -> tuple[Array, Array]:
-        """The bits b and the gradients Wᵀ(u - Wb) for targets Wᵀu, each shaped as `targets`."""
-        errors, bits, gradients = np.empty((3, *targets.shape), np.float32)
-        choose_bits(targets, self.factors, errors, bits, gradients)
+        """The bits b and the gradients Wᵀ(u - Wb) for targets Wᵀu, each float32 (n, width)."""
+        bits = np.empty_like(targets)
+        gradients = targets.copy()
+        choose_bits(self.factors, gradients, bits)
         return bits, gradients

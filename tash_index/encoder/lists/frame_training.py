@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...base import progress
-from ...base.arrays import Array, sample_rows
+from ...base.arrays import Array, sample_rows, squared_lengths
 from ...base.parallel import cross_product, map_rows
 from ...kernels.matmul import FixedMatrix
 from ..tash import TASH
@@ -29,8 +29,41 @@ def train_frame(
 
     With (d, rank) `axes`, the columns are coordinates on those. Call it under `serial_blas`.
     """
-    whole = _topped_up(whole, _ROWS_PER_BIT * nbits, rng)
+    count, d = whole.shape
+    least = _ROWS_PER_BIT * nbits
+    if axes is None and 2 * max(count, nbits) < d:
+        return _train_on_few(whole, nbits, rng)
+    whole = _topped_up(whole, least, d, rng)
     units = whole if axes is None else map_rows(FixedMatrix(axes).apply, whole, _CHUNK)
+    columns, ridge = _fit(units, nbits, rng)
+    frame = Frame.rounded(columns, ridge)
+    some = slice(None, None, len(units) // 512 + 1)
+    decoded = _bits(frame, units[some].copy()) @ (columns if axes is None else columns @ axes.T)
+    return frame, _noise(whole[some], decoded)
+
+
+def _train_on_few(whole: Array, nbits: int, rng: np.random.Generator) -> tuple[Frame, float]:
+    """For few rows of many values. A frame spans at most `nbits` directions, so it is learned within the
+    span of the rows and of some random ones, and the cost does not grow with d²."""
+    count, d = whole.shape
+    spare = rng.standard_normal((d, max(nbits - count, 0)), np.float32)
+    axes = np.linalg.qr(np.hstack([whole.T, spare])).Q
+    units = _topped_up(whole @ axes, _ROWS_PER_BIT * nbits, d, rng)
+    columns, ridge = _fit(units, nbits, rng)
+    some = units[:: len(units) // 512 + 1].copy()
+    decoded = _bits(Frame.rounded(columns, ridge), some) @ columns
+    outside = 1 - float(squared_lengths(some).mean())
+    return Frame.rounded(columns @ axes.T, ridge), _noise(some, decoded) + outside**2 / (d - axes.shape[1])
+
+
+def _noise(units: Array, decoded: Array) -> float:
+    """The variance of some rows' coding errors along the other rows."""
+    half = len(units) // 2
+    return float(np.square((units - decoded)[:half] @ units[half:].T).mean())
+
+
+def _fit(units: Array, nbits: int, rng: np.random.Generator) -> tuple[Array, float]:
+    """float32 (nbits, d) columns for the (n, d) `units`, and the encoder's ridge."""
     d = units.shape[1]
     columns = _tash_start(units, nbits, rng) if nbits <= 1.5 * d else _water_filling_start(units, nbits, rng)
     ridge = 0.3 * 3.0 ** (-max(nbits / d - 1, 0)) / d
@@ -46,10 +79,7 @@ def train_frame(
         errors = sample[some] - bits[some] @ columns
         along_columns = np.square(errors @ columns.T).sum() / len(errors) / np.square(columns).sum()
         ridge = _RIDGE_PER_ERROR * float(along_columns)
-    frame, some = Frame.rounded(columns, ridge), slice(None, None, len(units) // 512 + 1)
-    errors = whole[some] - _bits(frame, units[some].copy()) @ (columns if axes is None else columns @ axes.T)
-    half = len(errors) // 2
-    return frame, float(np.square(errors[:half] @ whole[some][half:].T).mean())
+    return columns, ridge
 
 
 def _bits(frame: Frame, units: Array) -> Array:
@@ -63,17 +93,21 @@ def _least_squares(bits: Array, units: Array) -> Array:
     return cho_solve(cho_factor(gram, check_finite=False), cross_product(bits, units)).astype(np.float32)
 
 
-def _topped_up(units: Array, least: int, rng: np.random.Generator) -> Array:
-    """Too few rows would be memorised. Add Gaussian ones, the more isotropic the fewer there are."""
-    count, d = units.shape
+def _topped_up(units: Array, least: int, d: int, rng: np.random.Generator) -> Array:
+    """Too few rows would be memorised. Add Gaussian ones, the more isotropic the fewer there are.
+
+    `units` may be coordinates in a part of the `d` dimensions, and the added rows then reach outside it.
+    """
+    count, width = units.shape
     if count >= least:
         return units
-    made = rng.standard_normal((least - count, d), np.float32) / np.float32(np.sqrt(count + d))
+    made = rng.standard_normal((least - count, width), np.float32) / np.float32(np.sqrt(count + d))
     if count:
         basis = sample_rows(units, 1024, rng)
         mixed = rng.standard_normal((len(made), len(basis)), np.float32) @ basis
         made += mixed * np.float32(np.sqrt(count / (count + d) / len(basis)))
-    return np.concatenate([units, made / np.maximum(np.linalg.norm(made, axis=1, keepdims=True), 1e-20)])
+    lengths = np.sqrt(squared_lengths(made) + np.float32((d - width) / (count + d)))
+    return np.concatenate([units, made / np.maximum(lengths, 1e-20)[:, None]])
 
 
 def _tash_start(units: Array, nbits: int, rng: np.random.Generator) -> Array:

@@ -10,30 +10,38 @@ W is the same for every list, so one table of Wᵀq serves a whole search. With 
 Either way |γ| < 4 for any vector, so an int16 holds it without a range that later data could outgrow.
 """
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numba import typeof, types
 
 from ...base import checks
 from ...base.arrays import Array, aligned_zeros, squared_lengths
-from ...kernels import codec
-from ...kernels.blocks import BIAS_UNIT, LEAST_STORED_SCALE, SCALE_SHIFT, TRAILING_BYTES
-from ...kernels.code_fields import Estimator, assemble_codes, split_residuals
-from ...kernels.pipeline import Plan
-from ...kernels.route import LIST_LANES
-from ...kernels.scan import Model
+from ...kernels.blocks import BIAS_UNIT, LEAST_STORED_SCALE, TRAILING_BYTES
+from ...kernels.decode import WIDTH, Decoder, decode, read_scales
+from ...kernels.encode import Encoder, encode
+from ...kernels.route import LIST_LANES, Router
 from ...storage import Tree
 from .centroids import Centroids
 from .frame import Frame
-from .int7 import Digits, make_routes
+from .int7 import Int7
 from .shells import Shells
 
 TRAILER = np.dtype([("scale", "<u2"), ("bias", "<i2"), ("list", "<i4")])
 
-_CHUNK = 96
+_CHUNK = 48  # rows whose working arrays stay in cache
 _FINE_TABLE_NOISE, _TABLE_NOISE = 0.5, 1.0  # the tables' rounding error, as a share of the codes' own
+
+
+class Estimator(NamedTuple):
+    """With cos the cosine between a residual r and its decoded direction v:"""
+
+    power: float  # the scale is |r| / |v| times cos to this power: 1 is least squares, -1 unbiased
+    error_share: float  # the share of the squared coding error that L2 distances include
+
+
+UNBIASED = Estimator(-1.0, 1.0)
 
 
 def trailer(codes: Array) -> Array:
@@ -42,86 +50,96 @@ def trailer(codes: Array) -> Array:
 
 
 def scales(codes: Array) -> Array:
-    return ((~trailer(codes)["scale"]).astype(np.uint32) << SCALE_SHIFT).view(np.float32)
+    """float32 (n,), from uint8 (n, size) codes."""
+    out = np.empty(len(codes), np.float32)
+    read_scales(codes[:, -TRAILING_BYTES:].copy(), out)
+    return out
 
 
-class Coded(NamedTuple):
-    """Rows whose bits are chosen, in the order that `assemble_codes` takes."""
-
-    bits: Array
-    gradients: Array
-    targets: Array
-    facts: Array
-    lists: Array
-
-
+@dataclass(frozen=True, eq=False)
 class BinaryModel:
-    def __init__(
-        self,
-        metric: str,
-        centroids: Centroids,
-        frame: Frame,
-        noise: float,
-        shells: Shells | None,
-        typical_gap: float,
-    ) -> None:
-        """`noise` is a code's error variance along a unit residual. Only "ip" has `shells`."""
-        self.is_l2, self.centroids, self.frame = metric == "l2", centroids, frame
-        self.noise, self.shells = noise, shells
-        self.estimator, self.typical_scale, self.needed_nprobe = Estimator(-1.0, 1.0), 0.0, 1
-        self.origin = centroids.centre if self.is_l2 else np.zeros_like(centroids.centre)
-        self.radii = np.sqrt(squared_lengths(self.anchors(slice(None))))
-        factor = -2.0 if self.is_l2 else -1.0
-        columns = frame.stored_columns(factor)
-        if shells is None:
-            self.routes = centroids.routes(columns)._replace(typical_gap=typical_gap)
-        else:
-            routes = make_routes(
-                self.origin, centroids.basis, centroids.planes, columns, -2 * shells.promises
-            )
-            self.routes = routes._replace(shift=centroids.centre, by_length=True)
-        share = _FINE_TABLE_NOISE if centroids.fine else _TABLE_NOISE
-        step = -factor * share * float(np.sqrt(12 * noise / (frame.nbits / 4)))
-        self.for_scan = Model(self.radii, step, self.is_l2)
+    centroids: Centroids
+    frame: Frame
+    noise: float  # a code's error variance along a unit residual
+    shells: Shells | None = None  # for inner product over rows of varied length
+    estimator: Estimator = UNBIASED
+    spread: float = 1.0  # of the estimates' errors on near neighbours, as a multiple of `code_error`
+    typical_scale: float = 0.0  # of the training rows
+    typical_gap: float = 0.0  # at which a query probes exactly nprobe lists; 0 if all do
+    needed_nprobe: int = 1  # with which the training rows found their neighbours
+    reach: float = 1.0  # for inner product, the length of the longest rows
+
+    @property
+    def is_l2(self) -> bool:
+        """Whether estimates are of squared distances, not of products."""
+        return self.shells is None and not self.centroids.spherical
+
+    @property
+    def code_size(self) -> int:
+        return self.frame.nbits // 8 + TRAILING_BYTES
+
+    @property
+    def code_error(self) -> float:
+        """An estimate's standard error, per unit of a row's scale and of the query's residual."""
+        return (2 if self.is_l2 else 1) * float(np.sqrt(self.noise))
+
+    @cached_property
+    def origin(self) -> Array:
+        return self.centroids.centre if self.is_l2 else np.zeros_like(self.centroids.centre)
+
+    @cached_property
+    def radii(self) -> Array:
+        return np.sqrt(squared_lengths(self.anchors(slice(None))))
 
     def anchors(self, lists: Array | slice) -> Array:
         """The centroids less `origin`."""
-        return self.centroids.centre - self.origin + self.centroids.spokes[lists]
+        return self.centroids.centre - self.origin + self.centroids.centred[lists]
 
-    def choose_bits(self, x: Array, lists: Array) -> Coded:
-        parts, facts = np.empty((2 * len(x), x.shape[1]), np.float32), np.empty((len(x), 2), np.float32)
-        split_residuals(x, self.centroids.centre, self.origin, self.centroids.spokes, lists, parts, facts)
-        targets = self.frame.project(parts)
-        return Coded(*self.frame.choose(targets[: len(x)]), targets, facts, lists)
+    @cached_property
+    def router(self) -> Router:
+        """Scores every centroid, and gives the weights for a query's tables."""
+        share = _FINE_TABLE_NOISE if self.centroids.fine else _TABLE_NOISE
+        return self.centroids.router(
+            self.origin,
+            self.frame.stored_columns(-2.0 if self.is_l2 else -1.0),
+            self.shells.bonuses if self.shells else None,
+            reach=self.reach,
+            # Each of nbits / 4 entries is rounded, with a variance of step² / 12.
+            step_per_length=share * self.code_error * float(np.sqrt(12 / (self.frame.nbits / 4))),
+        )
 
-    def assemble(self, coded: Coded, estimator: Estimator) -> Array:
-        codes = np.empty((len(coded.lists), self.frame.nbits // 8 + TRAILING_BYTES), np.uint8)
-        assemble_codes(*coded, self.radii, estimator, self.is_l2, codes)
-        return codes
+    def nearest_list(self, x: Array) -> Array:
+        """int32 (n, 1): the list of each row of float32 (n, d) `x`."""
+        return self.shells.assign(x) if self.shells else self.centroids.routing.nearest(x)[0]
 
-    def encode(self, x: Array) -> Array:
-        """Standalone codes: see `kernels/blocks.py`."""
-        plan, run = self._encoder
-        codes = np.empty((len(x), self.frame.nbits // 8 + TRAILING_BYTES), np.uint8)
-        for at in range(0, len(x), _CHUNK):
-            rows = x[at : at + _CHUNK]
-            run(
-                plan,
-                rows if rows.flags.c_contiguous else rows.copy(),
-                *self.estimator,
-                codes[at : at + _CHUNK],
-            )
+    def encode(self, x: Array, lists: Array) -> Array:
+        """uint8 (n · copies, code_size): the codes of float32 (n, d) `x` in its int32 (n, copies) `lists`."""
+        return self.encode_under(x, lists, self._own_estimator)[0]
+
+    def encode_under(self, x: Array, lists: Array, estimators: Array) -> Array:
+        """As `encode`, with a first axis for the float64 (m, 2) `estimators`."""
+        if len(x) > _CHUNK:
+            parts = [slice(at, at + _CHUNK) for at in range(0, len(x), _CHUNK)]
+            return np.hstack([self.encode_under(x[part], lists[part], estimators) for part in parts])
+        codes = np.empty((len(estimators), lists.size, self.code_size), np.uint8)
+        encode(self._encoder, self.frame.projections.own, x, lists, estimators, codes)
         return codes
 
     @cached_property
-    def _encoder(self) -> tuple[Plan, Any]:
-        """With the compiled kernel, whose types never vary."""
-        centroids, frame = self.centroids, self.frame
-        sorter, least_length = self.shells[:2] if self.shells else (centroids, 0.0)
-        shared = centroids.centre, self.origin, centroids.spokes, self.radii, self.is_l2
-        plan = Plan(codec.Encoder(sorter.nearest, least_length, frame.routes, frame.factors, *shared))
-        signature = typeof(plan), types.float32[:, ::1], types.float64, types.float64, types.uint8[:, ::1]
-        return plan, codec.encode.compile(signature)  # type: ignore[attr-defined]
+    def _own_estimator(self) -> Array:
+        return np.array([self.estimator], np.float64)
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(
+            columns=self.frame.projector,
+            factors=self.frame.factors,
+            centre=self.centroids.centre,
+            origin=self.origin,
+            centred=self.centroids.centred,
+            radii=self.radii,
+            is_l2=self.is_l2,
+        )
 
     def check_codes(self, codes: Array) -> None:
         fields = trailer(codes)
@@ -130,75 +148,79 @@ class BinaryModel:
         if bad.any():
             raise ValueError(f"code {bad.argmax()} has a list number or scale that this index never writes")
 
-    def directions(self, codes: Array) -> Array:
-        """Wb for each code."""
-        return self.frame.decode(codes[:, :-TRAILING_BYTES])
-
-    def expand(self, codes: Array, directions: Array) -> tuple[Array, Array]:
-        """The vectors less `origin`, and what their scores add to an exact one."""
-        fields, scale = trailer(codes), scales(codes)
-        anchors, radii = self.anchors(fields["list"]), self.radii[fields["list"]]
-        residuals, bias = scale[:, None] * directions, scale * fields["bias"] * BIAS_UNIT
-        if self.is_l2:
-            offsets = bias * (scale + radii) - np.einsum("ij,ij->i", residuals, residuals + 2 * anchors)
-            return anchors + residuals, offsets
-        stretch = 1 + np.divide(bias, radii, out=np.zeros_like(bias), where=radii > 0)
-        return anchors * stretch[:, None] + residuals, np.zeros_like(bias)
-
-    def decode(self, codes: Array) -> Array:
+    def decode(self, codes: Array, with_centroids: bool = True) -> Array:
+        """float32 (n, d): the vectors of uint8 (n, code_size) `codes`, or else just their residuals."""
         out = np.empty((len(codes), len(self.origin)), np.float32)
-        codec.decode(np.require(codes, requirements=["C", "W"]), *self.decoder, out)
+        decode(self.decoder, np.require(codes, requirements=["C", "W"]), with_centroids, out)
         return out
 
     @cached_property
-    def decoder(self) -> tuple[Array, Array]:
-        """The `sums` and `anchors` of `codec.decode`, built on first use."""
-        frame, centroids = self.frame, self.centroids
+    def decoder(self) -> Decoder:
+        frame = self.frame
         columns = frame.columns.floats(frame.basis)[frame.storage_order]
-        columns = np.pad(columns, ((0, 0), (0, -len(self.origin) % codec.SPAN)))
-        columns = columns.reshape(frame.nbits // 4, 4, -1, 1, codec.SPAN).transpose(1, 2, 0, 3, 4)
-        sums = aligned_zeros((*columns.shape[1:3], 16, codec.SPAN), np.float32)
+        columns = np.pad(columns, ((0, 0), (0, -len(self.origin) % WIDTH)))
+        columns = columns.reshape(frame.nbits // 4, 4, -1, 1, WIDTH).transpose(1, 2, 0, 3, 4)
+        sums = aligned_zeros((*columns.shape[1:3], 16, WIDTH), np.float32)
         for bit, column in enumerate(columns):
             sums += column * np.float32(2 * (np.arange(16)[:, None] >> bit & 1) - 1)
-        stretches = (self.radii > 1e-30) * (not self.is_l2) / np.maximum(self.radii, 1e-30)
-        return sums, np.column_stack([centroids.centre + centroids.spokes, stretches]).astype(np.float32)
+        stretches = np.zeros_like(self.radii)
+        if not self.is_l2:
+            np.divide(1, self.radii, out=stretches, where=self.radii > 1e-30)
+        return Decoder(
+            sums=sums, centroids=self.centroids.centre + self.centroids.centred, stretches=stretches
+        )
 
     def score_offsets(self, codes: Array) -> Array:
-        return self.expand(codes, self.directions(codes))[1]
+        """float32 (n,): what a search adds to the exact score of each decoded vector."""
+        if not self.is_l2:
+            return np.zeros(len(codes), np.float32)
+        fields = trailer(codes)
+        scale = scales(codes)
+        residuals = self.decode(codes, with_centroids=False)
+        bias = scale * fields["bias"] * BIAS_UNIT * (scale + self.radii[fields["list"]])
+        return bias - np.einsum("ij,ij->i", residuals, residuals + 2 * self.anchors(fields["list"]))
 
     def tree(self) -> Tree:
         frame = self.frame
         return self.centroids.tree() | {
-            "basis": {} if frame.basis is None else frame.basis._asdict(),
-            "columns": frame.columns._asdict(),
+            "basis": {} if frame.basis is None else frame.basis.tree(),
+            "columns": frame.columns.tree(),
             "shells": self.shells.tree() if self.shells else {},
-            "typical_gap": self.routes.typical_gap,
+            "typical_gap": self.typical_gap,
             "ridge": frame.ridge,
             "noise": self.noise,
             "estimator": list(self.estimator),
+            "spread": self.spread,
             "typical_scale": self.typical_scale,
             "needed_nprobe": self.needed_nprobe,
+            "reach": self.reach,
         }
 
     @classmethod
     def restore(cls, tree: Tree, metric: str, d: int, nbits: int) -> Self:
-        basis = Digits.restore(tree["basis"], None, d) if tree["basis"] else None
-        rank = d if basis is None else checks.integer(len(basis.gains), "the basis's rank", LIST_LANES, d)
+        basis = Int7.restore(tree["basis"], None, d) if tree["basis"] else None
+        rank = d if basis is None else checks.integer(len(basis.scales), "the basis's rank", LIST_LANES, d)
         if basis is not None and rank % LIST_LANES:
             raise ValueError(f"the basis's rank is not a multiple of {LIST_LANES}")
         centroids = Centroids.restore(tree, d, basis)
-        ridge = checks.real(tree["ridge"], "ridge", 1e-12, 1e6)
-        model = cls(
-            metric,
+        if metric == "l2" and centroids.spherical:
+            raise ValueError("lists under L2 cannot be spherical")
+        varied = metric == "ip" and not centroids.spherical
+        # Format 1 has no reach. A list's rows are a little longer than their mean.
+        longest = 1.2 * float(np.sqrt(squared_lengths(centroids.centre + centroids.centred).max()))
+        return cls(
             centroids,
-            Frame(Digits.restore(tree["columns"], nbits, rank), basis, ridge),
+            Frame(
+                Int7.restore(tree["columns"], nbits, rank),
+                basis,
+                checks.real(tree["ridge"], "ridge", 1e-12, 1e6),
+            ),
             checks.real(tree["noise"], "noise", 0, 1e6),
-            None
-            if metric == "l2" or centroids.spherical
-            else Shells.restore(tree["shells"], d, centroids.count),
+            Shells.restore(tree["shells"], d, centroids.count) if varied else None,
+            Estimator(*(checks.real(value, "estimator", -1, 1) for value in tree["estimator"])),
+            checks.real(tree.get("spread", 1.0), "spread", 0, 100),
+            checks.real(tree["typical_scale"], "typical_scale", 0),
             checks.real(tree["typical_gap"], "typical_gap", 0, 1),
+            checks.integer(tree["needed_nprobe"], "needed_nprobe", 1, centroids.count),
+            checks.real(tree.get("reach", 1.0 if metric == "cosine" else longest), "reach", 0, 1e19),
         )
-        model.estimator = Estimator(*(checks.real(value, "estimator", -1, 1) for value in tree["estimator"]))
-        model.typical_scale = checks.real(tree["typical_scale"], "typical_scale", 0)
-        model.needed_nprobe = checks.integer(tree["needed_nprobe"], "needed_nprobe", 1, centroids.count)
-        return model

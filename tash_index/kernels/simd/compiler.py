@@ -82,6 +82,15 @@ class _KernelCache(caching.NullCache):
 
 
 class _UnassembledLibrary(JITCodeLibrary):
+    attributes: tuple[str, ...] = ()  # LLVM's, for each function defined
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration and "alwaysinline" not in function.attributes:
+                for attribute in self.attributes:
+                    function.attributes.add(attribute)
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -92,13 +101,24 @@ class _UnassembledLibrary(JITCodeLibrary):
 class _SubroutineCompiler(Compiler):
     """Stops at LLVM IR. numba would optimise and assemble a subroutine, and again in each of its callers."""
 
+    attributes: tuple[str, ...] = ()
+
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _UnassembledLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.attributes = self.attributes
         self.state.flags.no_compile = True
         # Nothing calls the entry point, but numba wants a distinct built-in there, as a key.
         result = super().compile_extra(function)._replace(entry_point=object().__dir__)
         result.target_context.insert_user_function(result.entry_point, result.fndesc, [result.library])
         return result
+
+
+class _CompactCompiler(_SubroutineCompiler):
+    attributes = ("optsize",)
+
+
+class _SeparateCompiler(_SubroutineCompiler):
+    attributes = ("noinline",)
 
 
 def _compile(function: Function, **options: Any) -> Any:
@@ -130,13 +150,20 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
-def subroutine(function: Function, **options: bool) -> Any:
+def _step(function: Function, compiler: type[Compiler], **options: bool) -> Any:
+    return _compile(function, no_cpython_wrapper=True, _nrt=False, pipeline_class=compiler, **options)
+
+
+def subroutine(function: Function) -> Any:
     """A step that only kernels call. It counts no references, so it cannot allocate or return arrays."""
-    return _compile(
-        function, no_cpython_wrapper=True, _nrt=False, pipeline_class=_SubroutineCompiler, **options
-    )
+    return _step(function, _SeparateCompiler)
+
+
+def compact(function: Function) -> Any:
+    """A subroutine whose loops LLVM does not unroll or vectorise: it compiles sooner, and is smaller."""
+    return _step(function, _CompactCompiler)
 
 
 def inline(function: Function) -> Any:
     """A subroutine for inner loops, merged into its caller."""
-    return subroutine(function, forceinline=True)
+    return _step(function, _SubroutineCompiler, forceinline=True)

@@ -1,4 +1,4 @@
-"""Working arrays for kernels. A single query needs dozens, and `np.empty` would cost more than the search."""
+"""Working arrays for kernels. For a single row, `np.empty` would cost more than the work."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from numba.np.arrayobj import populate_array
 from .instructions import I8
 from .vector import CACHE_LINE, Lowering
 
-_STACK_BYTES = 32_768
+_STACK_BYTES = 2048  # a kernel takes up to a dozen, and a thread's stack may be as small as 64 KB
 
 # glibc hands freed memory back to the system, to be faulted in again by the next batch, until it has
 # seen one block as large as all of a batch's arrays together.
@@ -48,21 +48,3 @@ def scratch(typing: Any, shape: Any, dtype: Any) -> Lowering:
         return populate_array(array, start, sizes, spans[1:], spans[-1], builder.load(owner))._getvalue()
 
     return result(shape, dtype), lower
-
-
-@intrinsic
-def borrowed(typing: Any, value: Any) -> Lowering:
-    """Nested tuples whose arrays own nothing, so that using them costs no atomic reference counts."""
-
-    def disown(context: Any, builder: Any, kind: Any, item: Any) -> Any:
-        if isinstance(kind, types.Array):
-            array = context.make_array(kind)(context, builder, item)
-            array.meminfo = cgutils.voidptr_t(None)
-            return array._getvalue()
-        for at, inner in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
-            item = builder.insert_value(
-                item, disown(context, builder, inner, builder.extract_value(item, at)), at
-            )
-        return item
-
-    return value(value), lambda context, builder, _, args: disown(context, builder, value, args[0])

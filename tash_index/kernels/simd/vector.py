@@ -2,22 +2,24 @@
 
 A vector has a lane type and a constant number of lanes; LLVM splits one that is wider than a register.
 `+ - * & | ^ << >>` work lane by lane, and a scalar on the right is converted and repeated. Offsets
-count elements from the start of a C-contiguous array of any shape. Under `NUMBA_BOUNDSCHECK=1` every
+count elements from the start of a C-contiguous array or span of any shape. Under `NUMBA_BOUNDSCHECK=1` every
 load and store is checked.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from llvmlite import ir
+from llvmlite.binding import get_host_cpu_name
 from numba import types
-from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from .instructions import I8, I32, NATIVE, call, emit_lookup, emit_quad_products, pick
+from .spans import check_within, parts_of
 
 REGISTER_BYTES = NATIVE.width
 CACHE_LINE = 64
@@ -89,15 +91,14 @@ _register_operator((operator.rshift,), "", "ashr", "lshr")
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: Vector | None) -> Any:
     """Where `vector` starts in the array and at the offset that are the first two arguments."""
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    data, sizes = parts_of(context, builder, signature.args[0], arguments[0])
     offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    address = builder.gep(array.data, [offset])
+    address = builder.gep(data, [offset])
     if vector is None:
         return builder.bitcast(address, I8.as_pointer())
     if numba.config.BOUNDSCHECK:
-        past_end = builder.icmp_signed(">", builder.add(offset, offset.type(vector.lanes)), array.nitems)
-        with cgutils.if_unlikely(builder, builder.or_(past_end, cgutils.is_neg_int(builder, offset))):
-            context.call_conv.return_user_exc(builder, IndexError, ("vector access is out of bounds",))
+        end = builder.add(offset, offset.type(vector.lanes))
+        check_within(context, builder, offset, end, functools.reduce(builder.mul, sizes))
     return builder.bitcast(address, context.get_value_type(vector).as_pointer())
 
 
@@ -122,15 +123,22 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Lowering:
     return types.void(array, offset, vector), lower
 
 
-@_operation
-def prefetch(typing: Any, array: Any, offset: Any) -> Lowering:
-    """Start fetching one cache line. Any offset is safe."""
+def _prefetching(locality: int) -> Any:
+    def start_fetching(typing: Any, array: Any, offset: Any) -> Lowering:
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            address = _address(context, builder, signature, arguments, None)
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(locality), I32(1))
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, None)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+        return types.void(array, offset), lower
 
-    return types.void(array, offset), lower
+    return _operation(start_fetching)
+
+
+# Both start fetching one cache line, and any offset is safe. `prefetch_once` is for what a query reads only
+# once. On AMD's Zen the non-temporal hint keeps that from evicting the model, which saves a tenth of a
+# search. Other processors would drop such lines from their last-level cache too.
+prefetch = _prefetching(3)
+prefetch_once = _prefetching(0 if (numba.config.CPU_NAME or get_host_cpu_name()).startswith("znver") else 3)
 
 
 @_operation
@@ -143,10 +151,10 @@ def splat(typing: Any, value: Any, lanes: Any) -> Lowering:
 
 @_operation
 def convert(typing: Any, vector: Any, lane: Any) -> Lowering:
-    """Integers to another width or to floats, or floats to integers (towards zero)."""
+    """Integers to another width or to floats, or floats to wider ones or to integers (towards zero)."""
     result = Vector(lane.dtype, vector.lanes)
     if vector.is_float:
-        name = "fptosi"
+        name = "fpext" if result.is_float else "fptosi"
     elif result.is_float:
         name = "sitofp" if vector.lane.signed else "uitofp"
     elif result.lane.bitwidth < vector.lane.bitwidth:
@@ -287,3 +295,33 @@ def lowest_bit(typing: Any, bits: Any) -> Lowering:
 @_operation
 def count_bits(typing: Any, bits: Any) -> Lowering:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+def _scalar_extreme(relation: str) -> Any:
+    def choose(typing: Any, a: Any, b: Any) -> Lowering:
+        kind = typing.unify_types(types.unliteral(a), types.unliteral(b))
+
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            left, right = arguments
+            return builder.select(_compare(builder, Vector(kind, 1), relation, right, left), right, left)
+
+        return kind(kind, kind), lower
+
+    return intrinsic(choose)
+
+
+# `min` and `max` of two numbers. numba compiles a function for each use of the built-in ones.
+lesser, greater = _scalar_extreme("<"), _scalar_extreme(">")
+
+
+@intrinsic
+def choose(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Lowering:
+    """`chosen if condition else otherwise` with no branch, for a condition that cannot be predicted."""
+    kind = typing.unify_types(types.unliteral(chosen), types.unliteral(otherwise))
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = builder.select(*arguments)
+        result.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return result
+
+    return kind(types.boolean, kind, kind), lower

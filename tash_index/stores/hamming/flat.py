@@ -10,7 +10,8 @@ from ...base.metrics import Metric
 from ...encoder.hamming import Queries, Rescoring, check_numbers, numbers_per_row
 from ...kernels.hamming import compare
 from ...storage import Stream, Tree, array_field
-from ..protocol import Layout
+from ..protocol import Layout, Settings, Surroundings
+from ..two_stage import TwoStageSearcher
 from .shortlist import best, scan, whole_words
 
 _CANDIDATES_PER_PASS = 1 << 17  # over all queries; bounds the working memory
@@ -25,6 +26,10 @@ class Subset(NamedTuple):
     bits: Array
     numbers: Array
 
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self)
+
 
 def shortlist_length(k: int, rows: int, metric: Metric) -> int:
     """The best inner products may lie at wide angles, which Hamming distance tells apart less well."""
@@ -38,14 +43,19 @@ def _is_angular(layout: Layout) -> bool:
 class FlatStore:
     """Bits live in `binary_index` and a few floats per row beside it. A removed row's first float is NaN."""
 
+    nlist = rows_scanned = 0
+    default_k_factor = 10.0
+
     def __init__(self, layout: Layout, rescoring: Rescoring) -> None:
-        self._layout, self._rescoring = layout, rescoring
+        self._layout = layout
+        self._rescoring = rescoring
+        self.code_size = self.least_code_size(layout)
         self._numbers = Growable(np.zeros((0, numbers_per_row(rescoring.angular)), np.float32))
         self._removed = 0
         self.binary_index = self._new_index()
 
     @staticmethod
-    def code_size(layout: Layout) -> int:
+    def least_code_size(layout: Layout) -> int:
         return layout.nbits // 8 + 4 * numbers_per_row(_is_angular(layout))
 
     @classmethod
@@ -60,6 +70,9 @@ class FlatStore:
 
     def decode(self, codes: Array) -> Array:
         return self._rescoring.decode(*self._split(codes))
+
+    def decode_row(self, row: int) -> Array:
+        return self.decode(self.codes(np.array([row])))[0]
 
     def score_offsets(self, codes: Array) -> Array:
         return self._rescoring.score_offsets(*self._split(codes))
@@ -79,6 +92,12 @@ class FlatStore:
 
     def emptied(self) -> Self:
         return type(self)(self._layout, self._rescoring)
+
+    def effort(self, settings: Settings) -> int:
+        return 0
+
+    def searcher(self, around: Surroundings) -> TwoStageSearcher:
+        return TwoStageSearcher(self, around, self._layout.nbits // 8)
 
     def restrict(self, rows: Array) -> Subset:
         rows = np.sort(rows).astype(np.int32)

@@ -18,7 +18,7 @@ import numpy as np
 
 from ...base.arrays import Array
 from ...encoder.hamming import Queries, Rescoring
-from ..protocol import Layout
+from ..protocol import Layout, Settings
 from .flat import FlatStore
 
 _LONGEST_KEY = 32
@@ -40,6 +40,10 @@ def max_nflip(layout: Layout) -> int:
 def default_nflip(layout: Layout) -> int:
     """Neighbours differ in about a sixth of their bits; one table or another sees fewer."""
     return min(max_nflip(layout) // 6, 2)
+
+
+def chosen_nflip(layout: Layout, settings: Settings) -> int:
+    return min(default_nflip(layout) if settings.nflip is None else settings.nflip, max_nflip(layout))
 
 
 @functools.cache
@@ -79,6 +83,9 @@ class MultiHashStore(FlatStore):
         super().__init__(layout, rescoring)
         self._setting = _FlipSetting()
         self._shortest, self._longest = math.inf, 0.0
+
+    def effort(self, settings: Settings) -> int:
+        return chosen_nflip(self._layout, settings)
 
     def _new_index(self) -> Any:
         index = faiss.IndexBinaryMultiHash(self._layout.nbits, self._layout.nhash, max_nflip(self._layout))

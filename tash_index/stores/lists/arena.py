@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
+from ...base import checks
 from ...base.arrays import Array, Growable, aligned_zeros
 from ...kernels import blocks as kernels
-from ...kernels.blocks import BLOCK, LIVE, ROOM, SIDE_BYTES, START, TRAILING_BYTES, USED, Lists
-from ...kernels.scan import Allowed
+from ...kernels import filtering
+from ...kernels.blocks import BLOCK, CAPACITY, LIVE, SIDE_BYTES, START, TRAILING_BYTES, USED, Lists
+from ...kernels.scan import Visible
 from ...storage import Stream, Tree, array_field
 
-_NO_BLOCKS = np.empty((0, 2), np.int32)
 _BLOCKS_PER_COPY = 4096
 _IF_MEMORY_ALLOWS = suppress(MemoryError)
 
@@ -37,23 +38,28 @@ def _pieces(array: Array, chosen: Array) -> Iterator[Array]:
 
 
 class BlockLists:
-    def __init__(self, lists: Lists, count: int) -> None:
-        """`lists` must lie end to end from block 0; `count` is the number of rows ever added."""
+    """A row has `copies` entries, each in its own list. Entry `row * copies + j` holds its j-th code."""
+
+    def __init__(self, lists: Lists, count: int, copies: int) -> None:
+        """`lists` must lie end to end from block 0; `count` is the number of entries ever added."""
         self.count = count
+        self.copies = copies
         self._code_size = lists.blocks.shape[1] // BLOCK - SIDE_BYTES + TRAILING_BYTES
         self._positions: Growable | None = None
         self._adopt(lists)
 
     def _adopt(self, lists: Lists) -> None:
-        reserved = lists.table[:, ROOM] // BLOCK
+        reserved = lists.table[:, CAPACITY] // BLOCK
         owners = np.zeros(len(lists.blocks), np.int32)
         owners[: reserved.sum()] = np.repeat(np.arange(len(reserved)), reserved)
         self.lists, self._owners, self._end = lists, owners, int(reserved.sum())
-        self.everything = Allowed(lists.table, _NO_BLOCKS)
+        self.everything = Visible(**lists._asdict(), spill=self.copies - 1, share=1.0)
 
     @classmethod
-    def empty(cls, nlist: int, code_bytes: int) -> Self:
-        return cls(cls._arena(np.zeros((nlist, 4), np.int64), 0, BLOCK * (code_bytes + SIDE_BYTES)), 0)
+    def empty(cls, nlist: int, code_bytes: int, copies: int = 1) -> Self:
+        return cls(
+            cls._arena(np.zeros((nlist, 4), np.int64), 0, BLOCK * (code_bytes + SIDE_BYTES)), 0, copies
+        )
 
     @staticmethod
     def _arena(table: Array, blocks: int, block_bytes: int) -> Lists:
@@ -61,9 +67,16 @@ class BlockLists:
         return Lists(aligned_zeros((blocks + 1, block_bytes), np.uint8), rows, table)
 
     def append(self, codes: Array) -> None:
-        chosen, positions = codes[:, -4:].copy().view("<i4").ravel(), np.empty(len(codes), np.int32)
+        """Add the rows of uint8 (n, copies · code size) `codes`."""
+        codes = codes.reshape(-1, self._code_size)
+        if self.count + len(codes) > checks.MAX_ROWS:
+            raise ValueError(
+                f"these lists can hold {checks.MAX_ROWS // self.copies:,} rows: call retrain first"
+            )
+        chosen = codes[:, -4:].copy().view("<i4").ravel()
+        positions = np.empty(len(codes), np.int32)
         while not kernels.append(self.lists, codes, chosen, self.count, positions):
-            self._make_room(self.lists.table[:, USED] + np.bincount(chosen, minlength=len(self.lists.table)))
+            self._reserve(self.lists.table[:, USED] + np.bincount(chosen, minlength=len(self.lists.table)))
         self.count += len(codes)
         known, self._positions = self._positions, None  # rebuilt on demand if there is no memory to extend it
         if known is not None:
@@ -71,9 +84,9 @@ class BlockLists:
                 known.append(positions)
                 self._positions = known
 
-    def _make_room(self, needed: Array) -> None:
+    def _reserve(self, needed: Array) -> None:
         old = self.lists
-        full = np.flatnonzero(needed > old.table[:, ROOM])
+        full = np.flatnonzero(needed > old.table[:, CAPACITY])
         grown = _blocks_for(needed[full] + needed[full] // 4 + 1)
         if self._end + grown.sum() < len(old.blocks):
             first, self._end = self._end, self._end + int(grown.sum())  # spent even if the move fails
@@ -97,7 +110,7 @@ class BlockLists:
             source, target = sources[at : at + _BLOCKS_PER_COPY], targets[at : at + _BLOCKS_PER_COPY]
             into.blocks[target], into.rows[target] = old.blocks[source], old.rows[source]
         known, self._positions = self._positions, None
-        into.table[chosen, START], into.table[chosen, ROOM] = starts, reserved * BLOCK
+        into.table[chosen, START], into.table[chosen, CAPACITY] = starts, reserved * BLOCK
         if known is not None:
             kernels.locate(into, targets, known.values)
             self._positions = known
@@ -105,32 +118,57 @@ class BlockLists:
     def _filled_blocks(self) -> Array:
         return _runs(self.lists.table[:, START], _blocks_for(self.lists.table[:, USED]))
 
-    def positions(self, rows: Array | int) -> Array:
-        """Where live rows are: the block times `BLOCK`, plus the slot. The map is built on first use."""
+    def _known_positions(self) -> Array:
+        """int32 (count,): each live entry's block times `BLOCK`, plus its slot. Built on first use."""
         known = self._positions
         if known is None:
             known = Growable(np.zeros(self.count, np.int32))
             kernels.locate(self.lists, self._filled_blocks(), known.values)
             self._positions = known
-        return known.values[rows]
+        return known.values
+
+    def _positions_of(self, rows: Array) -> Array:
+        return self._known_positions().reshape(-1, self.copies).take(rows, axis=0).ravel()
 
     def codes(self, rows: Array, erase: bool = False) -> Array:
-        positions, codes = self.positions(rows), np.empty((len(rows), self._code_size), np.uint8)
-        kernels.fetch(self.lists.blocks, self._owners, self.lists.table, positions, codes, erase)
-        return codes
+        """uint8 (n, copies · code size), for live int64 rows."""
+        codes = np.empty((len(rows) * self.copies, self._code_size), np.uint8)
+        kernels.fetch(
+            self.lists.blocks, self._owners, self.lists.table, self._positions_of(rows), codes, erase
+        )
+        return codes.reshape(len(rows), self.copies * self._code_size)
+
+    def lists_of(self, rows: Array) -> Array:
+        """int32 (n, copies): the lists of live int64 rows."""
+        return self._owners[self._positions_of(rows) // BLOCK].reshape(-1, self.copies)
 
     def place(self, row: int) -> tuple[Array, Array, int]:
-        """The blocks, each block's list, and a live row's position."""
-        return self.lists.blocks, self._owners, int(self.positions(row))
+        """The blocks, each block's list, and the position of a live row's first code."""
+        return self.lists.blocks, self._owners, int(self._known_positions()[row * self.copies])
 
-    def restrict(self, rows: Array) -> Allowed:
-        masks = np.zeros(len(self._owners), np.int32)
+    def marked(self, rows: Array) -> Visible:
+        """A view of just these live int64 rows."""
+        positions = self._positions_of(rows)
         table = np.zeros_like(self.lists.table)
-        kernels.mark(self.positions(rows), self._owners, masks, table)
-        blocks = np.flatnonzero(masks)
-        blocks = blocks[np.argsort(self._owners[blocks], kind="stable")]
-        table[:, START] = _starts(table[:, USED] // BLOCK)
-        return Allowed(table, np.stack([blocks.astype(np.int32), masks[blocks]], axis=1))
+        entries = np.empty((min(len(positions), len(self._owners)), 2), np.int32)
+        used = filtering.mark(positions, self._owners, np.zeros(len(self._owners), np.uint16), table, entries)
+        return self.everything.replace(table=table, entries=entries[:used])
+
+    def packed(self, marked: Visible) -> Visible:
+        """The marked slots in the same order, copied into blocks of their own."""
+        sizes = marked.table[:, LIVE]
+        filled = _blocks_for(sizes)
+        table = np.stack([_starts(filled), sizes, filled * BLOCK, sizes], axis=1)
+        packed = self._arena(table, int(filled.sum()), self.lists.blocks.shape[1])
+        filtering.pack(self.lists, marked.table, marked.entries, packed)
+        return self.everything.replace(**packed._asdict())
+
+    def arrays(self) -> Tree:
+        """As `tree`, with whole arrays."""
+        return {
+            name: np.concatenate(list(part.chunks)) if isinstance(part, Stream) else part
+            for name, part in self.tree().items()
+        }
 
     def tree(self) -> Tree:
         """The lists without their slack, and then the spare block."""
@@ -143,7 +181,9 @@ class BlockLists:
         }
 
     @classmethod
-    def restore(cls, tree: Tree, nlist: int, code_bytes: int, live: Array) -> Self:
+    def restore(cls, tree: Tree, nlist: int, code_bytes: int, live: Array, copies: int = 1) -> Self:
+        """`live` is a bool per row."""
+        live = np.repeat(live, copies) if copies > 1 else live
         sizes = array_field(tree, "sizes", np.int64, nlist)
         if sizes.min() < 0 or sizes.max() > len(live):
             raise ValueError("a list has an impossible size")
@@ -156,4 +196,4 @@ class BlockLists:
         sound = kernels.audit(lists, seen) and table[:, LIVE].sum() == np.count_nonzero(live)
         if not (sound and np.array_equal(seen[:-1], live)):
             raise ValueError("the lists do not hold each live row exactly once")
-        return cls(lists, len(live))
+        return cls(lists, len(live), copies)

@@ -1,0 +1,84 @@
+"""Preparing a filter for the scan. `stores/lists/filtering.py` says which way suits which filter."""
+
+import numpy as np
+
+from ..base.arrays import Array
+from .blocks import BLOCK, LIVE, SIDE_BYTES, START, USED, Lists, offset_of
+from .scan import allowed_slots
+from .simd.compiler import kernel
+from .simd.spans import span
+from .simd.vector import CACHE_LINE, lesser, lowest_bit, prefetch
+
+_SAMPLED_LISTS = 48  # a filter that leaves a tenth of the lists empty is then nearly always noticed
+_AHEAD = 8  # blocks to prefetch
+
+
+@kernel
+def is_everywhere(lists: Lists, spill: int, row_mask: Array) -> bool:
+    """Whether a sample of the well-filled lists all hold a row that the uint8 (rows,) mask allows."""
+    table = span(lists.table)
+    for number in range(0, len(table), len(table) // _SAMPLED_LISTS + 1):
+        blocks = table[number, USED] // BLOCK
+        found = blocks * BLOCK * len(table) < len(row_mask) << spill  # below the mean size
+        for block in range(table[number, START], table[number, START] + blocks):
+            if found:
+                break
+            found = allowed_slots(span(lists.rows)[block], spill, span(row_mask)) != 0
+        if not found:
+            return False
+    return True
+
+
+@kernel
+def mark(positions: Array, owners: Array, masks: Array, table: Array, entries: Array) -> int:
+    """Fill the zeroed `table` and the `entries` of a `Visible` that shows the int32 `positions`.
+
+    `owners` is each block's list, and `masks` a zeroed uint16 per block. Returns the number of entries.
+    """
+    lists = span(table)
+    for i in range(len(positions)):
+        position = span(positions)[i]
+        block = position >> 4
+        entry = lists[span(owners)[block]]
+        entry[USED] += BLOCK * (span(masks)[block] == 0)
+        entry[LIVE] += 1
+        span(masks)[block] |= 1 << (position & BLOCK - 1)
+
+    # A counting sort of the marked blocks by list. START runs down from each list's end.
+    total = 0
+    for number in range(len(lists)):
+        total += lists[number, USED] // BLOCK
+        lists[number, START] = total
+    for block in range(len(masks) - 1, -1, -1):
+        mask = span(masks)[block]
+        if mask:
+            entry = lists[span(owners)[block]]
+            entry[START] -= 1
+            span(entries)[entry[START], 0] = block
+            span(entries)[entry[START], 1] = mask
+    return total
+
+
+@kernel
+def pack(lists: Lists, table: Array, entries: Array, packed: Lists) -> None:
+    """Copy the slots that `table` and `entries` mark, as in `Visible`, to the empty lists `packed`."""
+    blocks = span(lists.blocks)
+    code_bytes = blocks.shape[1] // BLOCK - SIDE_BYTES
+    for number in range(len(table)):
+        position = packed.table[number, START] * BLOCK
+        for entry in range(table[number, START], table[number, START] + table[number, USED] // BLOCK):
+            for at in range(0, blocks.shape[1], CACHE_LINE):
+                prefetch(blocks[entries[lesser(entry + _AHEAD, len(entries) - 1), 0]], at)
+            block = entries[entry, 0]
+            mask = np.int64(entries[entry, 1])
+            while mask:
+                slot = lowest_bit(mask)
+                mask &= mask - 1
+                target = span(packed.blocks)[position >> 4]
+                place = position & BLOCK - 1
+                for byte in range(code_bytes + SIDE_BYTES):
+                    target[offset_of(byte, place, code_bytes)] = blocks[
+                        block, offset_of(byte, slot, code_bytes)
+                    ]
+                span(packed.rows)[position >> 4, place] = span(lists.rows)[block, slot]
+                position += 1

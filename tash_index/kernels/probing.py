@@ -1,0 +1,194 @@
+"""Probing: scanning a query's lists in order until the rest are unlikely to matter.
+
+After each round the shortlist shows how fast good rows are thinning out. Let
+
+    rows      be the allowed rows in the lists scanned so far,
+    depth     the mean number of those that came before a row of the shortlist,
+    t         the squared distance to the k-th best row,
+    D, D₀     the squared distances to the next centroid and to the first.
+
+The query stops when its *confidence*
+
+    √rows · (rows / depth) · ((D - D₀) / t) · (D / t)^2.5
+
+reaches the threshold. The second factor is large once good rows have stopped turning up, and the last two
+once the next list lies far out beside what has been found. None of them depends on the data's units, on k
+or on a filter. The exponents are a rounded fit, over text and image sets, of the rule that scans the
+fewest rows while one threshold holds recall under filters and for unusual queries.
+"""
+
+import numpy as np
+
+from ..base.arrays import Array
+from .blocks import BLOCK, LIVE
+from .estimates import BLOCK_NUMBER, PROBE, scale_at
+from .route import RADIUS, Route, Router, distance_of, fill_terms, rank_more
+from .scan import Scan, Visible, plan_visits, restart, scan_planned, visit_of
+from .select import ZERO, Shortlist, clear, cutoff, offer
+from .simd.compiler import compact, inline
+from .simd.records import Record, array
+from .simd.vector import greater, lesser, prefetch
+from .tables import build_tables
+
+# The lists that easy and hard queries probe, as multiples of a fixed nprobe.
+LEAST_EFFORT, MOST_EFFORT = 0.3, 2.5
+
+_GROWTH = 5  # a round ends, to look again, once the rows scanned have grown by this factor
+_MOST_RATIO = 1.5  # of D / t. In few dimensions it is far larger, and says nothing of the next list
+_FIELD_ERROR = 1e-4  # of a score's 16-bit terms, per unit of scale and of distance from the origin
+
+
+class Effort(Record):
+    """How far one search goes."""
+
+    k: int
+    nprobe: int  # lists to scan in any case, on average
+    typical_gap: float  # at which a query scans exactly `nprobe` lists; 0 if all do
+    threshold: float  # the confidence at which to stop; 0 to stop at `nprobe`
+    least_rows: float  # to scan in any case
+    batch: int  # lists to rank at first
+    shortlist: int
+    code_error: float  # an estimate's standard error, per unit of scale and of the query's residual
+    margin: float  # standard errors, as in `rescoring.py`; 0 to rescore the shortlist and no more
+
+
+class Probing(Record):
+    scan: Scan
+    best: Shortlist
+    depths: Array = array(np.float32)  # (probes,): the rows scanned up to the middle of each list
+    errors: Array = array(
+        np.float32, 2
+    )  # (probes, 2): an estimate errs by the first times its scale, plus the second
+    count: int  # of probes
+    rows: float
+
+
+@inline
+def _fixed_probes(router: Router, route: Route, effort: Effort, share: float) -> np.int64:
+    """A query whose nearest centroid hardly stands out has its neighbours spread over more lists."""
+    # The nearest allowed rows lie further out, so a filter needs more lists for the same recall.
+    nprobe = np.ceil(effort.nprobe / np.sqrt(share))
+    if effort.typical_gap:
+        least = greater(LEAST_EFFORT, lesser(2 * nprobe / router.lists.count, 1.0))
+        nprobe *= lesser(greater(effort.typical_gap / route.gap, least), MOST_EFFORT)
+    return np.int64(nprobe + 0.5)
+
+
+@compact
+def _add_probe(router: Router, route: Route, effort: Effort, visible: Visible, probing: Probing) -> bool:
+    """Plan the scan of the next list. False if there is no room."""
+    probe = probing.count
+    number = route.lists[probe]
+    terms = probing.scan.terms[probe]
+    residual = fill_terms(router, router.lists, route, number, np.float64(route.scores[probe]), terms)
+    tables = route.tables
+    if not probe:
+        build_tables(tables, residual * router.step_per_length)
+
+    # An estimate errs by its code, by the tables' rounding, and by the rounding of the query and the fields.
+    coding = effort.code_error * residual
+    step = tables.steps[tables.levels - 1]
+    radius = router.lists.details[number, RADIUS]
+    rounding = 2 * route.noise
+    error = np.sqrt(coding * coding + step * step * router.bits / 48 + rounding * rounding)
+    error += _FIELD_ERROR * (radius + route.length)
+    probing.errors[probe, 0] = error
+    probing.errors[probe, 1] = 0 if router.is_l2 and len(router.floats) else rounding * radius
+
+    rows = visible.table[number, LIVE] * (visible.share if len(visible.row_mask) else 1.0)
+    probing.depths[probe] = probing.rows + rows / 2
+    probing.rows += rows
+    probing.count += 1
+    return plan_visits(probing.scan, visible, visible.row_mask, number, probe)
+
+
+@inline
+def standard_error(visible: Visible, probing: Probing, label: int) -> np.float32:
+    visit = visit_of(probing.scan, label)
+    errors = probing.errors[visit[PROBE]]
+    return errors[0] * scale_at(visible.blocks[visit[BLOCK_NUMBER]], label & BLOCK - 1) + errors[1]
+
+
+@compact
+def _survey(
+    router: Router, route: Route, effort: Effort, visible: Visible, probing: Probing
+) -> tuple[float, float]:
+    """The shortlist's mean depth, and the squared distance to its k-th best row."""
+    best = probing.best
+    scan = probing.scan
+    kth = cutoff(best.values, best.count, effort.k, ZERO)[0]
+    total = 0.0
+    label = best.labels[0]
+    for i in range(best.count):
+        visit = visit_of(scan, best.labels[i])
+        total += probing.depths[visit[PROBE]]
+        label = best.labels[i] if best.values[i] == kth else label
+        prefetch(visible.rows[visit[BLOCK_NUMBER]], 0)  # rescoring will want it
+    error = np.float64(standard_error(visible, probing, label))
+    distance = kth + error  # the best estimates are the lucky ones
+    if not router.is_l2:
+        distance = 2 * (route.length * router.reach + distance)
+        error *= 2
+    return total / best.count, greater(distance, error)
+
+
+@inline
+def _is_confident(
+    router: Router, route: Route, probing: Probing, threshold: float, depth: float, t: float
+) -> bool:
+    """Whether to stop before the next list, if those since the last survey hold nothing good."""
+    first = distance_of(router, route, np.float64(route.scores[0]))
+    following = distance_of(router, route, np.float64(route.scores[probing.count]))
+    ratio = lesser(greater(following / t, 0.1), _MOST_RATIO)
+    thinning = probing.rows / depth
+    return np.sqrt(probing.rows * ratio) * thinning * (following - first) * ratio * ratio >= threshold * t
+
+
+@compact
+def _prefetch_lists(router: Router, route: Route, visible: Visible, first: int) -> None:
+    """Prefetch what planning reads of the settled lists from `first` on."""
+    for probe in range(first, route.settled):
+        prefetch(visible.table[route.lists[probe]], 0)
+        prefetch(router.lists.details[route.lists[probe]], 0)
+
+
+@compact
+def probe_lists(router: Router, route: Route, effort: Effort, visible: Visible, probing: Probing) -> bool:
+    """Fill `probing.best` for a query whose route is started. False if the scan has no room."""
+    scan = probing.scan
+    best = probing.best
+    _prefetch_lists(router, route, visible, ZERO)
+    restart(scan)
+    clear(best, effort.shortlist, effort.shortlist >> 2 if effort.margin else 0)
+    probing.count = 0
+    probing.rows = 0
+    least_probes = _fixed_probes(router, route, effort, visible.share)
+    least_rows = most_rows = greater(effort.least_rows, effort.shortlist)
+    depth = t = 1.0
+    while True:
+        before = probing.count
+        while probing.count < least_probes or probing.rows < most_rows:
+            if probing.count == route.settled:
+                more = greater(least_probes - probing.count, greater(effort.batch, probing.count >> 1))
+                rank_more(router, route, visible.list_mask, probing.count, more)
+                _prefetch_lists(router, route, visible, probing.count)
+                if probing.count == route.settled:
+                    break
+            optional = probing.count >= least_probes and probing.rows >= least_rows
+            if optional and _is_confident(router, route, probing, effort.threshold, depth, t):
+                break
+            if not _add_probe(router, route, effort, visible, probing):
+                return False
+        if probing.count == before:
+            return True
+
+        start = scan.scanned * BLOCK
+        scan_planned(scan, visible.blocks, route.tables)
+        offer(best, scan.estimates, start, scan.scanned * BLOCK)
+        if best.count < best.size:  # a filter has hidden these lists' rows
+            least_rows = most_rows = 2 * probing.rows + 1
+        elif effort.threshold:
+            depth, t = _survey(router, route, effort, visible, probing)
+            most_rows = _GROWTH * probing.rows
+        else:
+            return True

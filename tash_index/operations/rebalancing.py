@@ -1,0 +1,92 @@
+"""Splitting swollen lists and dropping emptied ones. Only their rows are encoded again."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.arrays import Array, sample_rows
+from ..base.parallel import map_rows, serial_blas
+from ..collection.collection import CHUNK, Collection
+from ..encoder.lists.kmeans import cluster_each, split_by_list
+from ..encoder.lists.model import trailer
+from ..stores.lists.store import InvertedStore
+
+SWOLLEN = 3.0  # times the ideal size; fresh lists hardly ever reach it
+EMPTIED = 0.15
+
+_ROWS_PER_NEW_LIST = 64  # that clustering looks at
+_MOST_NEW_LISTS = 512  # from one list in one step; clustering takes time in their square
+
+
+class Imbalance(NamedTuple):
+    """Lists are sized by the rows whose nearest list they are."""
+
+    lists: Array  # int32 (live rows, copies)
+    sizes: Array  # (nlist,)
+    ideal: float
+
+    @property
+    def swollen(self) -> Array:
+        return self.sizes > SWOLLEN * self.ideal
+
+    @property
+    def emptied(self) -> Array:
+        return self.sizes < EMPTIED * self.ideal
+
+
+def imbalance_of(collection: Collection) -> Imbalance | None:
+    """None if these lists cannot be split."""
+    store = collection.store
+    if not isinstance(store, InvertedStore) or store.quantizer.model.shells or not collection.ntotal:
+        return None
+    lists = store.lists.lists_of(collection.ids.live_rows())
+    # An index that is still being filled is judged by the size that it was trained for.
+    rows = max(collection.ntotal, collection.trained_rows)
+    ideal = rows / store.quantizer.ideal_nlist(collection.layout, rows)
+    return Imbalance(lists, np.bincount(lists[:, 0], minlength=store.nlist), ideal)
+
+
+def rebalanced(collection: Collection, imbalance: Imbalance, drop_emptied: bool) -> Collection:
+    """The same rows under the same numbers, with the same vectors and ids."""
+    old = collection.store
+    assert isinstance(old, InvertedStore)
+    live = collection.ids.live_rows()
+    kept = ~(imbalance.swollen | (imbalance.emptied & drop_emptied))
+    with serial_blas():
+        added = _split(collection, old, imbalance, live)
+        if np.count_nonzero(kept) + len(added) < old.quantizer.copies:
+            return collection
+        store = InvertedStore(old.quantizer.with_lists(kept, added))
+
+    codes = old.codes(live)
+    numbers = np.cumsum(kept, dtype=np.int32) - 1
+    fields = trailer(codes.reshape(imbalance.lists.size, -1))
+    fields["list"] = numbers[fields["list"]]
+    moved = np.flatnonzero(~kept[imbalance.lists].all(axis=1))
+    if len(moved):
+        codes[moved] = map_rows(lambda rows: store.encode(_mapped(collection, rows)), live[moved], CHUNK)
+    return collection.with_store(store, codes)
+
+
+def _mapped(collection: Collection, rows: Array) -> Array:
+    return collection.space.apply(collection.reconstruct(rows))
+
+
+def _split(collection: Collection, store: InvertedStore, imbalance: Imbalance, live: Array) -> Array:
+    """float32 (new lists, d): the centroids, less the centre, that take the swollen lists' place."""
+    centroids = store.quantizer.model.centroids
+    inside = imbalance.swollen[imbalance.lists[:, 0]]
+    if not inside.any():
+        return centroids.centred[:0]
+    rng = np.random.default_rng(collection.layout.seed)
+    members = split_by_list(live[inside], imbalance.lists[inside, 0])
+    counts = np.array(
+        [min(round(len(rows) / imbalance.ideal), _MOST_NEW_LISTS, len(rows)) for rows in members]
+    )
+    samples = [
+        sample_rows(rows, _ROWS_PER_NEW_LIST * count, rng)
+        for rows, count in zip(members, counts, strict=True)
+    ]
+    x = _mapped(collection, np.concatenate(samples))
+    parts = np.split(np.arange(len(x)), np.cumsum([len(sample) for sample in samples])[:-1])
+    return cluster_each(x, parts, counts, centroids.centre, centroids.spherical, rng)[0]

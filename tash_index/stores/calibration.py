@@ -1,0 +1,103 @@
+"""What effort reaches what recall on one index, as measured by `operations/calibrating.py`."""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..base import checks
+from ..base.arrays import Array
+from ..storage import Tree, array_field
+
+DEFAULT_TARGET = 0.95
+
+# Halving the share of neighbours that are missed takes about this much more of the threshold's logarithm.
+_PER_HALVING = 1.0
+_USUAL_LOG_THRESHOLD = 6.5  # reached recall 0.95 on the hardest of the sets that the rule was fitted to
+_MOST_MARGIN = 6.0
+_KEPT_QUERIES = 500
+_RESOLUTION = 0.003  # of a measured miss rate
+_LEAST_OWN_SHARE = 0.25  # of the misses allowed, left to the search when the stored vectors lose the rest
+
+
+class Step(NamedTuple):
+    """An effort, as in `kernels/probing.py`, and what a query then does on average."""
+
+    log_threshold: float
+    margin: float
+    least_rows: float = 0.0
+    lists: float = 0.0
+    rescored: float = 0.0
+
+
+def margin_for(miss: float) -> float:
+    """The margin that misses little more than `miss` even where the codes cannot tell the best rows apart.
+
+    Their errors are then normal, and those rescored so far are the ones below some edge. Their mean lies
+    φ(edge) / Φ(edge) below zero, and the margin must carry it up to the edge.
+    """
+    normal = NormalDist()
+    edge = -normal.inv_cdf(min(miss + 0.015, 3 * miss + 1e-9, 0.9))
+    return edge + normal.pdf(edge) / normal.cdf(edge)
+
+
+def usual_step(target: float) -> Step:
+    """For an index that has not been measured."""
+    if target == 1:
+        return Step(math.inf, _MOST_MARGIN)
+    miss = 1 - target
+    return Step(_USUAL_LOG_THRESHOLD + _PER_HALVING * math.log2(0.05 / miss), margin_for(miss / 2))
+
+
+class Calibration(NamedTuple):
+    """For each k, a ladder: float64 (steps, 6) rows of a falling miss rate and then a `Step`."""
+
+    ladders: dict[int, Array]  # empty until measured
+    queries: Array | None = None  # float32 (n, d): some of those that the user tuned with, to be used again
+
+    @classmethod
+    def of(cls, ladders: dict[int, Array], queries: Array | None) -> Self:
+        return cls(ladders, None if queries is None else queries[:_KEPT_QUERIES].copy())
+
+    def outdated(self) -> Self:
+        return type(self)({}, self.queries)
+
+    def step(self, target: float | None, k: int) -> Step:
+        """The least effort that reaches the target or, if none does, comes near the best there is."""
+        target = target or DEFAULT_TARGET
+        if target == 1 or not self.ladders:
+            return usual_step(target)
+        ks = sorted(self.ladders)
+        steps = np.array([_climb(self.ladders[each], 1 - target) for each in ks])
+        step = Step(*(float(np.interp(math.log(k), np.log(ks), column)) for column in steps.T))
+        return step._replace(margin=max(step.margin, margin_for(1 - target)))
+
+    def tree(self) -> Tree:
+        return {"ladders": {str(k): ladder for k, ladder in self.ladders.items()}, "queries": self.queries}
+
+    @classmethod
+    def restore(cls, tree: Tree, d: int) -> Self:
+        ladders = {
+            checks.integer(int(k), "k"): array_field(tree["ladders"], k, np.float64, None, 6)
+            for k in tree["ladders"]
+        }
+        if not all(len(ladder) and ladder.min() >= 0 and ladder.max() < 1e12 for ladder in ladders.values()):
+            raise ValueError("the calibration is impossible")
+        if tree["queries"] is None:
+            return cls(ladders)
+        queries = checks.vectors(array_field(tree, "queries", np.float32, None, d), d, "the tuning queries")
+        return cls(ladders, queries if len(queries) else None)
+
+
+def _climb(ladder: Array, miss: float) -> Array:
+    """The `Step` at which a ladder reaches this miss rate."""
+    # What no effort finds, as where the stored vectors are rounded. A sample cannot tell a little from none.
+    floor = max(ladder[-1, 0] - _RESOLUTION, 0)
+    own = max(miss - floor, _LEAST_OWN_SHARE * miss)
+    left = np.maximum(ladder[:, 0] - floor, _RESOLUTION / 3)
+    left *= 1 - 1e-9 * np.arange(len(left))  # strictly falling
+    step = np.array([np.interp(-math.log(own), -np.log(left), column) for column in ladder[:, 1:].T])
+    step[0] += _PER_HALVING * max(math.log2(left[-1] / own), 0)
+    step[0] -= _PER_HALVING * max(math.log2(own / left[0]), 0)
+    return step

@@ -1,0 +1,138 @@
+"""What the inverted lists have learned: which lists a vector goes to, and its codes there."""
+
+import math
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from ...base import checks
+from ...base.arrays import Array
+from ...base.parallel import serial_blas
+from ...base.per_thread import PerThread
+from ...encoder.lists.centroids import Routing
+from ...encoder.lists.model import BinaryModel
+from ...encoder.lists.training import Recipe, train_model
+from ...kernels.clusters import choose_second
+from ...kernels.pipeline import Workspace
+from ...kernels.route import Router
+from ...storage import Tree
+from ..protocol import Layout
+from .groups import Groups
+
+_LEAST_ROWS_PER_LIST = 32  # of training rows: with fewer, centroids follow single rows
+_FIRST_SHORTLIST, _FIRST_VISITS = 256, 4096  # what a thread's working space starts with; it grows on demand
+SECOND_CANDIDATES = 12
+ORTHOGONALITY = 2.5
+ROOTS = 11.0
+LEAST_ROWS = 64
+GROUP_ROWS = 100_000
+LEAST_GROUPED_LISTS = 512
+
+
+def flat_nlist(layout: Layout, rows: int) -> float:
+    """Balances scoring every centroid, which costs in proportion to d, against scanning `nbits` per row."""
+    return max(min(3 * math.sqrt(rows * layout.nbits / (layout.d + 32)), rows / _LEAST_ROWS_PER_LIST), 1)
+
+
+def grouped_nlist(layout: Layout, rows: int) -> float:
+    """The lists if they are found through groups; 0 for an index that has no use for those."""
+    if not layout.manages_lists or rows < GROUP_ROWS:
+        return 0
+    return min(ROOTS * math.sqrt(rows), rows / LEAST_ROWS)
+
+
+def _routing(model: BinaryModel) -> Routing:
+    return Routing(Groups.of(model).router(model)) if model.centroids.int7 else model.centroids.routing
+
+
+class Quantizer:
+    """A row's standalone code is `copies` codes end to end, that of its nearest list first."""
+
+    def __init__(self, model: BinaryModel, groups: Groups | None = None, copies: int = 1) -> None:
+        self.model = model
+        self.groups = groups
+        self.copies = copies
+        self.nlist = model.centroids.count
+        self.totals = np.zeros(3, np.int64)  # of all searches so far: see `Plan`
+
+    @classmethod
+    def train(cls, layout: Layout, x: Array, expected_rows: int) -> Self:
+        most = max(len(x) / _LEAST_ROWS_PER_LIST, 1)
+        nlist = (
+            layout.nlist
+            if isinstance(layout.nlist, int)
+            else round(min(flat_nlist(layout, expected_rows), most))
+        )
+        grouped = round(min(grouped_nlist(layout, expected_rows), most))
+        reranked = layout.rerank is not None
+        recipe = Recipe(
+            layout.metric,
+            layout.nbits,
+            nlist,
+            grouped if grouped >= LEAST_GROUPED_LISTS else 0,
+            reranked,
+            layout.seed,
+        )
+        model, has_groups = train_model(x, recipe, _routing)
+        if not has_groups or not model.centroids.int7:
+            return cls(model)
+        with serial_blas():
+            # Entries are numbered in 32 bits, and the index must have room to grow.
+            return cls(model, Groups.of(model), 2 if 8 * expected_rows < checks.MAX_ROWS else 1)
+
+    def ideal_nlist(self, layout: Layout, rows: int) -> float:
+        """How many lists of this kind suit so many rows."""
+        return (self.groups and grouped_nlist(layout, rows)) or flat_nlist(layout, rows)
+
+    def with_lists(self, kept: Array, added: Array) -> Self:
+        """See `Centroids.changed`. Codes in kept lists stay valid. Call it under `serial_blas`."""
+        centroids = self.model.centroids.changed(kept, added)
+        model = replace(
+            self.model, centroids=centroids, needed_nprobe=min(self.model.needed_nprobe, centroids.count)
+        )
+        return type(self)(model, self.groups and Groups.of(model), self.copies)
+
+    @cached_property
+    def router(self) -> Router:
+        return self.groups.router(self.model) if self.groups else self.model.router
+
+    @cached_property
+    def workspaces(self) -> PerThread[Workspace]:
+        return PerThread(partial(Workspace.sized, self.router, _FIRST_SHORTLIST, _FIRST_VISITS))
+
+    @cached_property
+    def _routing(self) -> Routing:
+        return Routing(self.router)
+
+    def assign(self, x: Array) -> Array:
+        """int32 (n, copies): the lists of each row of float32 (n, d) `x`."""
+        if self.groups is None:
+            return self.model.nearest_list(x)
+        if self.copies == 1:
+            return self._routing.nearest(x)[0]
+        centroids = self.model.centroids
+        candidates = self._routing.nearest(x, min(1 + SECOND_CANDIDATES, self.nlist))[0]
+        choose_second(x, centroids.centre, centroids.centred, ORTHOGONALITY, candidates)
+        return candidates[:, :2].copy()
+
+    def encode(self, x: Array) -> Array:
+        """uint8 (n, copies · model.code_size)."""
+        x = np.ascontiguousarray(x)
+        return self.model.encode(x, self.assign(x)).reshape(len(x), self.copies * self.model.code_size)
+
+    def tree(self) -> Tree:
+        return self.model.tree() | {
+            "groups": self.groups.tree() if self.groups else {},
+            "copies": self.copies,
+        }
+
+    @classmethod
+    def restore(cls, tree: Tree, layout: Layout) -> Self:
+        model = BinaryModel.restore(tree, layout.metric, layout.d, layout.nbits)
+        if layout.rerank is None and model.is_l2 != (layout.metric == "l2"):
+            raise ValueError("the lists' model is of another metric")
+        groups = Groups.restore(tree["groups"], model) if tree.get("groups") else None
+        may_spill = layout.rerank is not None and groups is not None and model.centroids.count > 1
+        return cls(model, groups, checks.integer(tree.get("copies", 1), "copies", 1, 2 if may_spill else 1))
