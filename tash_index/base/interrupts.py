@@ -1,6 +1,6 @@
 """Holding back Ctrl-C for the few steps that must not be cut in two."""
 
-import _signal  # the `signal` module's enum wrappers would double the cost of a one-row add
+import _signal  # the `signal` module's enum wrappers would add half to the cost of a one-row add
 import threading
 from typing import Any
 

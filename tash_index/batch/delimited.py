@@ -13,6 +13,9 @@ LONGEST_ROW = 1 << 26  # a cell may hold a whole vector, or a document
 NOT_UTF8 = "it is not UTF-8 text: save it as CSV UTF-8"
 
 _SEPARATORS = "\t;,| "  # the first wins a tie, since a comma may also be a decimal mark
+# A few long vectors tell the separator as well as many, which would take longer than a small file's rows.
+_FEW_ROWS = 4
+_AMPLE_SENSE = 500
 
 Text = Location | bytes
 
@@ -58,7 +61,11 @@ def best_separator(text: Text, sense: Callable[[list[str]], int]) -> str:
     start = b"".join(islice(io.BytesIO(text), HEAD_ROWS)) if isinstance(text, bytes) else b""
     ways = (True, False) if b'"' in start else (True,)
 
-    def total(separator: str, quoted: bool) -> int:
-        return sum(sense(line.cells) for line in islice(lines(text, separator, quoted=quoted), HEAD_ROWS))
+    def total(separator: str, rows: int) -> int:
+        readings = (islice(lines(text, separator, quoted=quoted), rows) for quoted in ways)
+        return max(sum(sense(line.cells) for line in reading) for reading in readings)
 
-    return max(_SEPARATORS, key=lambda separator: max(total(separator, quoted) for quoted in ways))
+    totals = {separator: total(separator, _FEW_ROWS) for separator in _SEPARATORS}
+    if max(totals.values()) < _AMPLE_SENSE:
+        totals = {separator: total(separator, HEAD_ROWS) for separator in _SEPARATORS}
+    return max(totals, key=totals.__getitem__)
