@@ -1,7 +1,6 @@
 """`DocumentStore`: an index whose items are documents. Its file is an ordinary index file."""
 
 import io
-import math
 import os
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +13,6 @@ import numpy as np
 from ..base import checks
 from ..base.arrays import Array
 from ..collection.collection import Collection
-from ..collection.layout import default_nbits
 from ..index import TASHIndex, access, write_index
 from ..index.index import FILE_KIND, RERANK_ROWS
 from ..operations.updating import combine, compare
@@ -24,19 +22,14 @@ from ..search.parameters import SearchParameters
 from ..storage import File, Tree, read_tree
 from ..storage.format import is_path
 from ..storage.sharing import SeenFiles, content_mark_at, locked
-from ..stores.lists.store import default_nprobe
 from ..stores.rerank import VALUE_TYPES
 from . import version1
 from .diversity import diverse_rows
 from .filters import on_columns
 from .records import Metadata, Record, columns_for, ids_at, keys_for, records_at
 
-# A host's own work per query outweighs the scan, so searches read a lot, which in turn allows short codes
-# that train quickly.
-_SHARE_OF_DEFAULT_BITS = 0.75
-_LEAST_ROWS_SCANNED = 30_000
-_NPROBE_FACTOR = 4
-_K_FACTOR, _LEAST_SHORTLIST = 16, 300
+_USUAL_MISSES = 0.005  # a host's own work per query outweighs the scan, so searches aim high
+_MOST_MISSES = 0.5
 _PREDICATE_GROWTH = 8
 _USUAL_TEXT_COLUMN = "text"
 
@@ -52,15 +45,15 @@ class DocumentStore:
     """Safe to share between threads, as its `index` is. Records go in and come out as copies.
 
     The index takes its dimension from the first `upsert`, and trains itself as it grows. `rerank` is the
-    precision of the kept vectors. `effort` scales how much of the index a search reads. `notes` holds JSON
-    values of the host's own, which are saved with the store.
+    precision of the kept vectors. A search aims to miss 0.5% of the true neighbours, divided by `effort`.
+    `notes` holds JSON values of the host's own, which are saved with the store.
     """
 
     def __init__(self, metric: str = "cosine", rerank: str = "float32", effort: float = 1.0) -> None:
         if rerank not in VALUE_TYPES:
             raise ValueError(f'rerank must be "float32", "fp16" or "sq8", not {rerank!r}')
         self.effort = checks.real(effort, "effort", 0.01, 1e6)
-        self.index = _new_index(1, metric, rerank)
+        self.index = TASHIndex(1, nlist="auto", metric=metric, rerank=rerank)
         self.notes: dict[str, Any] = {}
         self.seen_files = SeenFiles()
         self._text_column = _USUAL_TEXT_COLUMN
@@ -77,7 +70,8 @@ class DocumentStore:
         return self.index.rerank
 
     def _start_afresh(self, d: int) -> Collection:
-        with access.reading(_new_index(d, self.metric, self.rerank or "float32")) as empty:
+        fresh = TASHIndex(d, nlist="auto", metric=self.metric, rerank=self.rerank or "float32")
+        with access.reading(fresh) as empty:
             access.adopt(self.index, empty)
         return empty
 
@@ -188,12 +182,11 @@ class DocumentStore:
         predicate: Predicate | None,
     ) -> tuple[Array, Array]:
         """A Python predicate cannot enter the scan, so it tests ever more neighbours until `k` pass."""
+        parameters = self._parameters(collection)
         depth = k
         while True:
             depth = min(depth, collection.ntotal)
-            scores, rows = access.nearest(
-                self.index, collection, query, depth, self._settings(depth), allowed
-            )
+            scores, rows = access.nearest(self.index, collection, query, depth, parameters, allowed)
             found = np.flatnonzero(rows[0] >= 0)
             exhausted = len(found) < depth or depth == collection.ntotal
             if predicate is not None:
@@ -203,16 +196,10 @@ class DocumentStore:
                 return scores[0, found[:k]], rows[0, found[:k]]
             depth *= _PREDICATE_GROWTH
 
-    def _settings(self, k: int) -> SearchParameters:
-        index = self.index
-        nlist = max(index.nlist, 1)
-        nprobe = max(
-            _NPROBE_FACTOR * default_nprobe(nlist),
-            index.nprobe,
-            nlist * _LEAST_ROWS_SCANNED / max(len(self), 1),
-        )
-        k_factor = max(_K_FACTOR, _LEAST_SHORTLIST / k)
-        return SearchParameters(math.ceil(self.effort * nprobe), max(1.0, self.effort * k_factor))
+    def _parameters(self, collection: Collection) -> SearchParameters | None:
+        if collection.layout.nlist is None:  # a Hamming store has no target
+            return None
+        return SearchParameters(target_recall=1 - min(_USUAL_MISSES / self.effort, _MOST_MISSES))
 
     def relevance(self, score: float) -> float:
         """A hit's score on a scale from 0 to 1, higher being nearer."""
@@ -276,11 +263,6 @@ class DocumentStore:
         self.save(buffer := io.BytesIO())
         buffer.seek(0)
         return type(self).load, (buffer,), {"seen_files": self.seen_files}
-
-
-def _new_index(d: int, metric: str, rerank: str) -> TASHIndex:
-    nbits = 64 * round(_SHARE_OF_DEFAULT_BITS * default_nbits(d, shortlists_only=True) / 64)
-    return TASHIndex(d, nbits, nlist="auto", metric=metric, rerank=rerank)
 
 
 def _as_matrix(vectors: Sequence[Any], name: str) -> Array:
