@@ -1,5 +1,7 @@
 """Bringing an index up to date with vector files, of which only the changed rows are kept in memory."""
 
+import math
+
 from ..base import progress
 from ..base.parallel import map_chunks
 from ..collection.collection import NO_ROWS, Collection
@@ -11,6 +13,7 @@ from .reader import Batch, VectorReader
 from .shards import check_unchanged, grouped, shard_bounds, shards_between
 
 _TASK_VALUES = 1 << 23
+_ORIGINAL_VALUES = 1 << 26  # at most 256 MiB of the changed vectors are also held as they came
 
 
 def update_index(
@@ -30,6 +33,7 @@ def update_index(
     # Comparing finds repeats too, so to refuse them needs no pass of its own.
     dropped = NO_ROWS if duplicates == "refuse" else dropped_rows(reader, duplicates)
     tasks = grouped(reader, shards_between(shard_bounds(reader, _TASK_VALUES // reader.d)))
+    share = _ORIGINAL_VALUES / (len(reader) * reader.d)
     with access.writing(index) as collection:
         with progress.bar("Comparing", len(reader)) as advance:
 
@@ -37,7 +41,7 @@ def update_index(
                 task = tasks[part.start]
                 differences = []
                 for batch in reader.batches(task[0].start, task[-1].stop):
-                    differences.append(_compared(collection, without_rows(batch, dropped)))
+                    differences.append(_compared(collection, without_rows(batch, dropped), share))
                     advance(len(batch.ids))
                 return differences
 
@@ -52,8 +56,10 @@ def update_index(
     return update.report
 
 
-def _compared(collection: Collection, batch: Batch) -> Difference:
+def _compared(collection: Collection, batch: Batch, share: float) -> Difference:
+    """`share` of the batch's rows may be kept as originals."""
     keys = keys_for(collection.ids, batch)
     ids = batch.ids if keys is None else None
     columns = checked_columns(batch.columns, len(batch.ids))
-    return compare(collection, batch.vectors, rows_for(collection.ids, batch), ids, keys, columns)
+    rows = rows_for(collection.ids, batch)
+    return compare(collection, batch.vectors, rows, ids, keys, columns, math.ceil(share * len(rows)))

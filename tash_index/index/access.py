@@ -24,7 +24,7 @@ def nearest(
 ) -> tuple[Array, Array]:
     """As `search`, inside `reading`, but with that collection's rows in place of ids."""
     settings, filter = index._settings_and_filter(params, filter)
-    return index._nearest(collection, settings, x, k, filter, None)
+    return index._nearest(collection, settings, x, k, filter)
 
 
 @contextmanager

@@ -109,19 +109,15 @@ class Changes(IndexState):
                 ids = _ids_for(collection, len(x), checks.ids(ids))
                 rows = collection.ids.newest_rows(ids)
             update = combine(collection, [compare(collection, x, rows, ids, keys, columns)])
-            self._update(update, x, ids, keys)
+            self._update(update)
         return update.report
 
-    def _update(
-        self, update: Update, x: Array | None = None, ids: Array | None = None, keys: Any = None
-    ) -> None:
-        """`x` holds the vectors given, if they are at hand, under these `ids` or else `keys`."""
+    def _update(self, update: Update) -> None:
         if len(update.entries.ids) or len(update.dropped_rows):
             self._lock.commit(self._appending(update.encoded, update.entries, update.dropped_rows))
-            if x is not None:
-                table = self._collection.ids
-                rows = table.newest_rows_with_keys(keys) if ids is None else table.newest_rows(ids)
-                self._upkeep.remember(self._collection, rows, x)
+            first = self._collection.ids.rows - len(update.entries.ids)
+            for places, x in update.originals:
+                self._upkeep.remember(self._collection, first + places, x)
             self._keep_up()
 
     def add_sa_codes(self, codes: Any, ids: Any = None) -> None:

@@ -1,6 +1,6 @@
 """Reading an index: searches, vectors, keys and standalone codes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from ..base import checks, progress
 from ..base.arrays import Array
-from ..base.parallel import map_chunks, map_rows, thread_count
+from ..base.parallel import map_rows
 from ..collection.collection import CHUNK, Collection
 from ..collection.keys import checked_keys
 from ..operations.table import results_table
-from ..search.filters import grouped_filters, select
+from ..search.filters import select
+from ..search.groups import search_each
 from ..search.parameters import SearchParameters
 from ..search.pipeline import Search, search_directly
 from ..search.ranges import within
@@ -20,7 +21,6 @@ from ..search.selection import Selection
 from .state import IndexState
 
 _ZERO = np.zeros((), np.float32)
-_TASKS_PER_THREAD = 8  # filters differ in cost, so several tasks even out the threads' loads
 
 
 class UnknownIdError(RuntimeError, LookupError):
@@ -45,30 +45,55 @@ class Queries(IndexState):
         return Search(collection, settings, filter if is_selected else select(collection, filter))
 
     def _nearest(
-        self, collection: Collection, settings: SearchParameters, x: Any, k: int, filter: Any, filters: Any
+        self,
+        collection: Collection,
+        settings: SearchParameters,
+        x: Any,
+        k: int,
+        filter: Any,
+        filters: Any = None,
     ) -> tuple[Array, Array]:
-        """Distances and rows, (n, k). Queries that share one of `filters` are searched together."""
+        """Distances and rows, (n, k)."""
+        if filters is not None:
+            return self._each(self._nearest, collection, settings, x, k, filter, filters)
         x = checks.vectors(x, collection.layout.d)
-        k = checks.integer(k, "k")
-        if filters is None:
-            scores, rows = self._search(collection, settings, filter).nearest(x, k, self.verbose)
-            return self._distances(scores), rows
+        scores, rows = self._search(collection, settings, filter).nearest(
+            x, checks.integer(k, "k"), self.verbose
+        )
+        return self._distances(scores), rows
+
+    def _found(
+        self, collection: Collection, settings: SearchParameters, x: Any, k: int, selection: Selection | None
+    ) -> tuple[Array, Array]:
+        """Distances and ids, (n, k)."""
+        if (results := search_directly(collection, settings, selection, x, k)) is not None:
+            return results
+        distances, rows = self._nearest(collection, settings, x, k, selection)
+        return distances, collection.ids.ids_of(rows)
+
+    def _each(
+        self,
+        method: Callable[..., tuple[Array, Array]],
+        collection: Collection,
+        settings: SearchParameters,
+        x: Any,
+        k: int,
+        filter: Any,
+        filters: Any,
+    ) -> tuple[Array, Array]:
+        """`_nearest` or `_found`, with one of `filters` for each query."""
         if filter is not None:
             raise ValueError("give filters=, or one filter for all queries, not both")
-        checks.integer(len(x) * k, "the number of results (queries times k)", 0, checks.MAX_RESULTS)
-        groups = grouped_filters(collection, filters, len(x))
-        scores = np.empty((len(x), k), np.float32)
-        rows = np.empty((len(x), k), np.int64)
-
-        def fill(part: slice) -> None:
-            for shared, queries in groups[part]:
-                search = self._search(collection, settings, shared)
-                scores[queries], rows[queries] = search.nearest(x[queries], k)
-
-        tasks = _TASKS_PER_THREAD * thread_count()
-        with progress.shown(self.verbose):  # a few large groups each use all the threads themselves
-            map_chunks(fill, len(groups), max(len(groups) // tasks, _TASKS_PER_THREAD), "Searching")
-        return self._distances(scores), rows
+        x = checks.vectors(x, collection.layout.d)
+        k = checks.integer(k, "k")
+        with progress.shown(self.verbose):
+            return search_each(
+                collection,
+                x,
+                k,
+                filters,
+                lambda selection, some: method(collection, settings, some, k, selection),
+            )
 
     def _distances(self, scores: Array) -> Array:
         if self._collection.layout.metric == "l2":
@@ -96,12 +121,12 @@ class Queries(IndexState):
             settings, filter = self._settings_and_filter(params, filter)
         with self._lock.reading():
             collection = self._collection
-            if filter is not None and filters is None:
-                filter = select(collection, filter)
-            results = search_directly(collection, settings, filter, x, k) if filters is None else None
-            if results is None:
-                distances, rows = self._nearest(collection, settings, x, k, filter, filters)
-                results = distances, collection.ids.ids_of(rows)
+            if filters is None:
+                results = self._found(
+                    collection, settings, x, k, None if filter is None else select(collection, filter)
+                )
+            else:
+                results = self._each(self._found, collection, settings, x, k, filter, filters)
         return results if D is None and I is None else _deliver(results, D=D, I=I)
 
     def query(

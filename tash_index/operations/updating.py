@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ class _Fresh(NamedTuple):
     encoded: Encoded
     entries: Entries  # the ids of new keys are yet to be chosen
     old_rows: Array  # the row that each replaces, or -1
+    originals: Array  # float32 (m, d): the vectors of the first m
 
 
 class Difference(NamedTuple):
@@ -58,6 +60,7 @@ class Update(NamedTuple):
     entries: Entries
     dropped_rows: Array
     report: UpdateReport
+    originals: list[tuple[Array, Array]]  # places among the appended rows, and their vectors before rounding
 
 
 def compare(
@@ -67,10 +70,12 @@ def compare(
     ids: Array | None,
     keys: pa.Array | None,
     columns: pa.Table | None,
+    most_originals: int | None = None,
 ) -> Difference:
     """Checked items against `rows`, the live rows that they stand for or -1. It changes nothing.
 
     Items are known by their ids if those are given, and else by their keys. They keep what is not given.
+    The changed vectors, or `most_originals` of them, are kept for upkeep to judge the rerank store by.
     """
     table = collection.ids
     known = np.flatnonzero(rows >= 0)
@@ -85,17 +90,21 @@ def compare(
     if same.any() and columns is not None:
         same &= _same_columns(table, rows, columns)
 
-    def fresh(places: Array, encoded: Encoded) -> _Fresh:
+    def fresh(places: Array, encoded: Encoded, originals: Array) -> _Fresh:
         old = rows[places]
         own_ids = table.ids_of(old) if ids is None else ids[places]
         own_keys = _at(keys, places) if keys is not None else table.keys.take(old) if table.keys else None
-        return _Fresh(encoded, Entries(own_ids, own_keys, _completed(table, old, columns, places)), old)
+        return _Fresh(
+            encoded, Entries(own_ids, own_keys, _completed(table, old, columns, places)), old, originals
+        )
 
     pieces = []
     if len(places := np.flatnonzero(same_vector & ~same)):
-        pieces.append(fresh(places, collection.encoded(rows[places])))
+        pieces.append(fresh(places, collection.encoded(rows[places]), x[:0].copy()))
     if len(places := np.flatnonzero(~same_vector)):
-        pieces.append(fresh(places, collection.encode(x if len(places) == len(x) else x[places])))
+        changed = x if len(places) == len(x) else x[places]
+        originals = changed if most_originals is None else changed[:most_originals].copy()
+        pieces.append(fresh(places, collection.encode(changed), originals))
     return Difference(ids is None, rows[same], pieces)
 
 
@@ -171,7 +180,11 @@ def combine(collection: Collection, differences: Sequence[Difference], sync: boo
         dropped = dropped[~np.isin(dropped, unchanged)]
     replaced = len(old_rows) - int(is_new.sum())
     report = UpdateReport(int(is_new.sum()), replaced, len(unchanged), len(dropped) - replaced)
-    return Update(encoded, entries, dropped, report)
+    starts = accumulate((len(piece.old_rows) for piece in pieces), initial=0)
+    originals = [
+        (at + np.arange(len(p.originals)), p.originals) for at, p in zip(starts, pieces, strict=False)
+    ]
+    return Update(encoded, entries, dropped, report, originals)
 
 
 def _joined(pieces: list[_Fresh]) -> tuple[Encoded, Entries]:

@@ -25,6 +25,7 @@ _CACHED_COPIES = 4  # of the codes: room for a few ways of dividing all the rows
 _ENTRY_BYTES = 1024  # a selection's key and Python objects
 _USES_PER_SETTLING = 256
 _FEW_ROWS = 1024  # so many selections of this size take a few megabytes, and may wait to be measured
+_INTEGERS = (int, np.integer)
 _PLAIN = frozenset({int, str, float, bool, type(None), np.int64, np.int32, np.str_})
 
 
@@ -76,7 +77,11 @@ class _Recent:
 
 def select(collection: Collection, filter: Any) -> Selection:
     """The live rows that a filter allows. Call it under the read lock."""
-    key, filter = _identified(filter, collection.ids)
+    return select_identified(collection, *_identified(filter, collection.ids))
+
+
+def select_identified(collection: Collection, key: Hashable, filter: Any) -> Selection:
+    """As `select`, for a filter from `grouped_filters`."""
     if key is None:
         return _selection(collection.ids, filter)
     if (recent := collection.filters.get(_Recent)) is None:
@@ -88,24 +93,26 @@ def select(collection: Collection, filter: Any) -> Selection:
     return selection
 
 
-def grouped_filters(collection: Collection, filters: Any, count: int) -> list[tuple[Any, list[int]]]:
-    """Groups `count` queries by their filter. Gives each distinct filter, or None, and its queries."""
+def grouped_filters(
+    collection: Collection, filters: Any, count: int
+) -> list[tuple[Hashable, Any, list[int]]]:
+    """Groups `count` queries by their filter. Each group is a key, a filter or None, and its queries."""
     if isinstance(filters, Mapping | str | faiss.IDSelector) or not isinstance(filters, Iterable):
         raise TypeError("filters must be a list with a filter for each query; for one, use filter=")
     filters = list(filters)
     if len(filters) != count:
         raise ValueError(f"there are {count:,} queries, but {len(filters):,} filters")
-    groups: dict[Hashable, tuple[Any, list[int]]] = {}
+    groups: dict[Hashable, tuple[Hashable, Any, list[int]]] = {}
     by_object: dict[int, list[int]] = {}  # spares hashing the same long array for each query
     for query, given in enumerate(filters):
         if (queries := by_object.get(id(given))) is None:
-            if isinstance(given, int | np.integer):  # likelier a tenant's number than the one id to find
+            if isinstance(given, _INTEGERS):  # likelier a tenant's number than the one id to find
                 raise TypeError(
                     f"filter {query} is the number {given}: pass a dict of conditions, or a list of ids"
                 )
             key, filter = (None, None) if given is None else _identified(given, collection.ids)
-            group = groups.setdefault(id(given) if key is None else key, (filter, []))
-            queries = by_object[id(given)] = group[1]
+            group = groups.setdefault(id(given) if key is None else key, (key, filter, []))
+            queries = by_object[id(given)] = group[2]
         queries.append(query)
     return list(groups.values())
 

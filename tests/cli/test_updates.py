@@ -228,3 +228,13 @@ def test_csv_marks_only_what_a_spreadsheet_would_run_or_change(tash):
     tash("search odd.arrow q.npy -k 1 --select note,size,tags -o out.csv")
     rows = list(csv.reader(Path("out.csv").read_text().splitlines()))
     assert [row[4:] for row in rows[1:3]] == [["'=1+1", "", '["=a"]'], ["", "0.5", "[]"]]
+
+
+def test_an_update_with_finer_vectors_gets_a_finer_rerank_store(tash):
+    """Rows that differ by a thousandth of their range are all alike in sq8."""
+    rng = np.random.default_rng(0)
+    tight = (50 * X[0] + rng.normal(size=(1200, 8)) / 20).astype(np.float32)
+    write("tight.parquet", np.arange(1000, 2200), tight)
+    tash("update n.arrow tight.parquet")
+    index = read_index("n.arrow")
+    np.testing.assert_allclose(index.reconstruct_batch(5 * np.arange(1000, 2200)), tight, atol=0.04)
