@@ -72,6 +72,7 @@ class Duplicates:
         collection = self._collection
         x = collection.reconstruct(rows)
         scores = self._vectors.rescorer().best(collection.space.apply(x), rows[:, None].copy(), 1)[0][:, 0]
+        scores = collection.space.for_items().reported(scores)
         has_direction = x.any(axis=1)  # a zero vector is as similar to any row as to itself
         if collection.layout.metric == "ip" and (np.abs(scores[has_direction] + 1) > _UNIT_TOLERANCE).any():
             raise ValueError(

@@ -17,6 +17,7 @@ def neighbours_of(search: Search, source: Source, rows: Array, k: int) -> tuple[
     They ascend, and are padded, as those of `Search.nearest`. `source` gives the rows' vectors.
     """
     checks.integer(len(rows) * k, "the number of results (items times k)", 0, checks.MAX_RESULTS)
+    search = search.for_items()
     scores = np.empty((len(rows), k), np.float32)
     neighbours = np.empty((len(rows), k), np.int64)
 
