@@ -1,4 +1,4 @@
-"""A short run of ann-benchmarks or VIBE in local mode: the three stores beside its FAISS FastScan entry.
+"""A short run of ann-benchmarks or VIBE in local mode: our index beside FAISS FastScan and a graph.
 
 `python -m plugins.ann.compare run CLONE [--count K]` copies the plugin and Fashion-MNIST (with fewer
 queries) into a clone of either harness, and calls its `run.py` on the grids below.
@@ -25,13 +25,20 @@ DATASET = "fashion-mnist-784-euclidean"
 QUERIES = 500
 TARGETS = (0.9, 0.95, 0.99)
 _HERE = Path(__file__).parent
-_SWEEP = [[1, 2, 3, 4, 6, 8, 12, 16, 32], [1, 2, 4, 8]]  # nprobe and k_factor, the same for both sides
+_FAISS_SWEEP = [[1, 2, 3, 4, 6, 8, 12, 16, 32], [1, 2, 4, 8]]  # nprobe and k_factor
+_TARGET_SWEEP = [[0.7, 0.8, 0.85, 0.88, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999]]
 _GRIDS = {  # one build of each entry, by its names in the two harnesses
-    ("faiss-ivfpqfs",): {"args": [512], "query_args": _SWEEP},
-    ("ivfpqfs(faiss)",): {"args": [512, 0], "query_args": _SWEEP},
-    ("tash-ivf", "ivf(tash)"): {"args": [1, 1, "sq8"], "query_args": _SWEEP},
-    ("tash-flat", "flat(tash)"): {"args": [0, 0.25, "fp16"], "query_args": [0, [1, 2, 4, 8, 16, 48]]},
-    ("tash-mih", "mih(tash)"): {"args": [16, 0.25, "fp16"], "query_args": [[0, 2], [1, 16, 64]]},
+    ("faiss-ivfpqfs",): {"args": [512], "query_args": _FAISS_SWEEP},
+    ("ivfpqfs(faiss)",): {"args": [512, 0], "query_args": _FAISS_SWEEP},
+    ("tash-ivf", "ivf(tash)"): {"args": ["sq8"], "query_args": _TARGET_SWEEP},
+}
+_GRAPH = {  # what differs from our own entry
+    "name": "symphonyqg",
+    "constructor": "SymphonyQG",
+    "base_args": [],
+    "run_groups": {
+        "short": {"args": [], "query_args": [[10, 12, 14, 17, 20, 25, 30, 40, 60, 100, 120, 160]]}
+    },
 }
 
 Curves = dict[str, list[tuple[float, float]]]  # recall and queries per second, by algorithm
@@ -55,6 +62,9 @@ def install(clone: Path, data: Path | None) -> None:
         for names, grid in _GRIDS.items()
         if entry["name"] in names
     ]
+    (algorithms / "short_graph").mkdir(exist_ok=True)
+    shutil.copy(_HERE / "graph.py", algorithms / "short_graph" / "module.py")
+    entries.append(entries[-1] | _GRAPH | {"module": f"{package(clone)}.algorithms.short_graph"})
     (clone / "short" / "both").mkdir(parents=True, exist_ok=True)
     (clone / "short" / "both" / "config.yml").write_text(yaml.safe_dump({"float": {"any": entries}}))
     target = clone / "data" / f"{DATASET}.hdf5"

@@ -19,14 +19,14 @@ TRAIN, TEST = X[50:], X[:50]
 
 
 @pytest.fixture(scope="module")
-def tash(tmp_path_factory):
+def module(tmp_path_factory):
     root = tmp_path_factory.mktemp("harness")
     for folder in ("base", "tash"):
         (root / "algorithms" / folder).mkdir(parents=True)
     (root / "algorithms" / "base" / "module.py").write_text("class BaseANN: ...")
     shutil.copy(PLUGIN / "module.py", root / "algorithms" / "tash")
     sys.path.insert(0, str(root))
-    yield importlib.import_module("algorithms.tash.module").Tash
+    yield importlib.import_module("algorithms.tash.module")
     sys.path.remove(str(root))
 
 
@@ -40,16 +40,17 @@ def combinations(grid):
 
 def test_both_harnesses_have_the_same_grids_for_all_three_stores():
     first, second = (
-        {e["base_args"][1]: e["run_groups"] for e in entries(h)} for h in ("ann-benchmarks", "vibe")
+        [(entry["constructor"], entry["run_groups"]) for entry in entries(harness)]
+        for harness in ("ann-benchmarks", "vibe")
     )
-    assert first == second and set(first) == {"ivf", "flat", "mih"}
+    assert first == second and len(first) == 3
 
 
 @pytest.mark.parametrize(("number", "metric"), [(0, "euclidean"), (1, "angular"), (2, "ip")])
-def test_a_grid_runs_from_low_recall_to_high(tash, number, metric):
+def test_a_grid_runs_from_low_recall_to_high(module, number, metric):
     entry = entries("vibe")[number]
     group = entry["run_groups"]["base"]
-    algorithm = tash(metric, entry["base_args"][1], *combinations(group["args"])[0])
+    algorithm = getattr(module, entry["constructor"])(metric, *combinations(group["args"])[0])
     algorithm.fit(TRAIN)
     rows = TRAIN / np.linalg.norm(TRAIN, axis=1, keepdims=True) if metric == "angular" else TRAIN
     truth = faiss.knn(TEST, rows, 10, faiss.METRIC_L2 if number == 0 else faiss.METRIC_INNER_PRODUCT)[1]
@@ -61,5 +62,5 @@ def test_a_grid_runs_from_low_recall_to_high(tash, number, metric):
         assert algorithm.query(TEST[0], 10).tolist() == found[0].tolist()
         recalls.append((found[:, :, None] == truth[:, None]).any(2).mean())
     assert min(recalls) < 0.6 and max(recalls) >= 0.98
-    assert f"k_factor={arguments[1]})" in str(algorithm)
+    assert f"={arguments[-1]})" in str(algorithm)
     assert sorted(algorithm.query(TEST[0], 3000)) == list(range(2000))  # no padding

@@ -1,4 +1,4 @@
-# args: size, bits, rerank. query_args: nprobe or nflip, k_factor. See module.py.
+# Tash takes rerank, then target_recall. TashHamming takes key_bits, bits, rerank, then nflip, k_factor.
 float:
   any:
   - name: ivf(tash)
@@ -6,30 +6,27 @@ float:
     constructor: Tash
     singularity_image: tash
     disabled: false
-    base_args: ['@metric', ivf]
+    base_args: ['@metric']
     run_groups:
       base:
-        args: [[1, 2], [0.6, 1], sq8]
-        query_args: [[1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128], [1, 2, 4, 8]]
-      precise:
-        args: [1, 2, fp16]
-        query_args: [[16, 32, 64, 128, 256, 512, 1024], [2, 4, 8, 32]]
+        args: [[sq8, fp16]]
+        query_args: [[0.3, 0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999, 0.9999]]
   - name: flat(tash)
     module: vibe.algorithms.tash
-    constructor: Tash
+    constructor: TashHamming
     singularity_image: tash
     disabled: false
-    base_args: ['@metric', flat]
+    base_args: ['@metric']
     run_groups:
       base:
         args: [0, [0.125, 0.25, 1], fp16]
         query_args: [0, [1, 2, 4, 8, 16, 32, 64, 128, 512]]
   - name: mih(tash)
     module: vibe.algorithms.tash
-    constructor: Tash
+    constructor: TashHamming
     singularity_image: tash
     disabled: false
-    base_args: ['@metric', mih]
+    base_args: ['@metric']
     run_groups:
       base:
         args: [16, [0.125, 0.25, 1], fp16]
