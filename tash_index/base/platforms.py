@@ -25,6 +25,10 @@ if sys.platform != "win32":
         """Fill `buffer` from this offset. Several threads may do so at once."""
         return os.preadv(file.fileno(), [buffer], offset)
 
+    def change_time(path: str) -> int:
+        """Moves on with every change to the file, even if its modification time is put back."""
+        return Path(path).stat().st_ctime_ns
+
     def hold(file: BinaryIO) -> None:
         """Mark a file as in use until it is closed, or its process dies."""
         with suppress(OSError):  # where there are no locks, `remove_unheld` cannot lock either
@@ -74,10 +78,12 @@ else:
     _CREATE_NEW = 1
     _OPEN_EXISTING = 3
     _ATTRIBUTE_NORMAL = 0x80
+    _BASIC_INFO = 0
     _PATIENCE_SECONDS = 2  # virus scanners and indexers hold a new file for a moment
     _RETRY_SECONDS = 0.02
 
-    _create_file = ctypes.WinDLL("kernel32", use_last_error=True).CreateFileW
+    _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+    _create_file = _kernel32.CreateFileW
     _create_file.restype = wintypes.HANDLE
     _create_file.argtypes = (
         *(wintypes.LPCWSTR, wintypes.DWORD, wintypes.DWORD, wintypes.LPVOID),
@@ -103,6 +109,15 @@ else:
         with _seeking:
             file.seek(offset)
             return file.readinto(buffer)
+
+    def change_time(path: str) -> int:
+        """`st_ctime` is the time of creation here."""
+        info = (ctypes.c_int64 * 5)()  # FILE_BASIC_INFO: created, read, written, changed, attributes
+        with open_movable(path) as file:
+            handle = wintypes.HANDLE(msvcrt.get_osfhandle(file.fileno()))
+            if not _kernel32.GetFileInformationByHandleEx(handle, _BASIC_INFO, info, ctypes.sizeof(info)):
+                raise ctypes.WinError(ctypes.get_last_error())
+        return info[3]
 
     def hold(file: BinaryIO) -> None:
         """Being open is enough."""

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, Self
 import pyarrow as pa
 from pyarrow import fs
 
+from ..base.platforms import change_time
 from ..index import TASHIndex, read_index, write_index
 from ..storage import BadFileError, replacing
 
@@ -88,10 +89,9 @@ class Location:
         return int(self.filesystem.get_file_info(self.path).size)
 
     def stamp(self) -> list[Any]:
-        """Changes whenever the file does. On Linux and macOS, even if its modification time is put back."""
+        """Changes whenever the file does. Locally, even if its modification time is put back."""
         info = self.filesystem.get_file_info(self.path)
-        changed = Path(self.path).stat().st_ctime_ns if self.is_local else None  # on Windows, its creation
-        return [self.path, info.size, info.mtime_ns, changed]
+        return [self.path, info.size, change_time(self.path) if self.is_local else info.mtime_ns]
 
     def is_same_file(self, other: "Location") -> bool:
         if self.is_local and other.is_local:

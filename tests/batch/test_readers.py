@@ -305,6 +305,15 @@ def test_categorical_ids(tmp_path):
     assert VectorReader(tmp_path, id_column="id").read_ids().to_pylist() == batch.keys.to_pylist()
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [{"embedding": [{"values": v} for v in X]}, {"embedding": lists(X), "features": [["wifi"]] * 50}],
+)
+def test_names_like_a_vectors_that_are_no_rivals(tmp_path, columns):
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    np.testing.assert_array_equal(read_vectors(tmp_path), X)
+
+
 def test_a_sparse_index_beyond_the_size(tmp_path):
     rows = spark(X)
     rows[7]["size"] = 2

@@ -73,6 +73,8 @@ def typed_profile(name: str, column: pa.Array) -> Profile:
         with suppress(RowError):
             first = as_lists(column.drop_null()[:1]).flatten()
             return Profile(name, "list", np.asarray(first, np.float64))
+    if pa.types.is_struct(column.type):  # its fields are judged one by one
+        return Profile(name, "other")
     return Profile(name, "other", example=f"<values of type {column.type}>")
 
 
@@ -104,15 +106,40 @@ def choose(
 ) -> Choice:
     """The only plausible reading. In a text file, unlike a typed one, any columns of numbers may be it."""
     free = {at: profile for at, profile in enumerate(profiles) if at != id_at}
-    lists = [
-        _list_reading(at, profile)
-        for at, profile in free.items()
-        if profile.kind == "list" and at not in kept
-    ]
+    readings = _plausible_readings(free, kept, is_text, has_names)
+    if len(readings) > 1:
+        options = listed([_option(reading, free) for reading in readings])
+        raise ValueError(f"more than one column may hold the vectors ({options}): choose with --column")
+
+    used = {*kept, *(readings[0].positions if readings else ())}
+    rest = [profile for at, profile in free.items() if at not in used]
+    for profile in rest:
+        if _may_be_unread_vector(profile, readings):
+            raise ValueError(
+                f"column {profile.name!r} may hold the vectors, but {profile.example[:40]!r} is neither a "
+                "number nor a list of them: mend it (in CSV, put lists in quotes), or choose with --column"
+            )
+    if not readings:
+        raise ValueError(f"it has no column of vectors; it has {listed([one.name for one in profiles])}")
+
+    (reading,) = readings
+    if reading.doubt or (not reading.is_list and reading.length == 1 and rest):
+        doubt = reading.doubt or "it has only one column of numbers"
+        raise ValueError(f"{doubt}: say where the vector is with --column, as in {_option(reading, free)!r}")
+    names = [profile.name for profile in rest if profile.kind == "list" or not reading.is_list]
+    note = f"not part of the vectors: column {listed(names)} (see --id-column, --column)" if names else ""
+    return Choice(reading.positions, reading.is_list, note)
+
+
+def _plausible_readings(
+    free: dict[int, Profile], kept: Collection[int], is_text: bool, has_names: bool
+) -> list[_Reading]:
+    unkept = {at: profile for at, profile in free.items() if at not in kept}
+    lists = [_list_reading(at, profile) for at, profile in unkept.items() if profile.kind == "list"]
     series = _series(free) if has_names else []
-    loose = _loose_numbers({at: free[at] for at in free if at not in kept}, has_names)
     readings = lists + series
-    if loose and all(2 * one.length <= loose.length for one in series):
+    loose = _loose_numbers(unkept, has_names)
+    if loose and all(2 * one.length <= loose.length for one in series):  # no series makes up most of them
         if is_text:
             readings.append(loose)
         elif not lists:
@@ -120,28 +147,7 @@ def choose(
 
     readings = [one for one in readings if not any(_gives_way(one, other, free) for other in readings)]
     longest_list = max((one.length for one in readings if one.is_list), default=0)
-    readings = [one for one in readings if one.is_list or one.length > longest_list]
-    if len(readings) > 1:
-        options = listed([_option(one, free) for one in readings])
-        raise ValueError(f"more than one column may hold the vectors ({options}): choose with --column")
-
-    rest = {at: free[at] for at in free.keys() - {at for one in readings for at in one.positions} - {*kept}}
-    rest = dict(sorted(rest.items()))
-    unread = next((one for one in rest.values() if _may_be_unread_vector(one, readings)), None)
-    if unread:
-        raise ValueError(
-            f"column {unread.name!r} may hold the vectors, but {unread.example[:40]!r} cannot be read as a "
-            "number or a list of them: mend it (in CSV, put lists in quotes), or choose another with --column"
-        )
-    if not readings:
-        raise ValueError(f"it has no column of vectors; it has {listed([one.name for one in profiles])}")
-    (reading,) = readings
-    if reading.doubt or (not reading.is_list and reading.length == 1 and rest):
-        doubt = reading.doubt or "it has only one column of numbers"
-        raise ValueError(f"{doubt}: say where the vector is with --column, as in {_option(reading, free)!r}")
-    names = [one.name for one in rest.values() if one.kind == "list" or not reading.is_list]
-    note = f"not part of the vectors: column {listed(names)} (see --id-column, --column)" if names else ""
-    return Choice(reading.positions, reading.is_list, note)
+    return [one for one in readings if one.is_list or one.length > longest_list]
 
 
 def _option(reading: _Reading, free: dict[int, Profile]) -> str:
@@ -236,6 +242,8 @@ def _towers(values: Array, others: list[Array]) -> bool:
 def _may_be_unread_vector(profile: Profile, readings: list[_Reading]) -> bool:
     """Whether a column that was not understood looks more like the vector than what was."""
     example = profile.example
+    if any(one.is_named and one.is_list for one in readings):
+        return False
     if CUT_LIST.search(example) or (VECTOR_NAME.fullmatch(profile.name) and len(example) > TELLING_COUNT):
         return True
     if any(one.is_named for one in readings):
