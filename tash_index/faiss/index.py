@@ -156,6 +156,7 @@ class Index(Handle, StandIn):
     @with_tensors
     def search(self, x: Any, k: int, *, numeric_type: Any = None, **options: Any) -> tuple[Array, Array]:
         distances, ids = self._core.search(self.transformed(x), k, **options)
+        self._count_search(len(ids))
         return distances, self._labels(ids, options)
 
     @with_tensors
@@ -165,13 +166,19 @@ class Index(Handle, StandIn):
     @with_tensors
     def range_search(self, x: Any, thresh: float, **options: Any) -> tuple[Array, Array, Array]:
         limits, distances, ids = self._core.range_search(self.transformed(x), thresh, **options)
+        self._count_search(len(limits) - 1)
         return limits, distances, self._labels(ids, options)
 
     @with_tensors
     def search_and_reconstruct(self, x: Any, k: int, *, R: Any = None, **options: Any) -> Any:
         distances, ids, found = self._core.search_and_reconstruct(self.transformed(x), k, **options)
+        self._count_search(len(ids))
         vectors = self._unmapped(found.reshape(ids.size, self._core.d), None).reshape(*ids.shape, self.d)
         return distances, self._labels(ids, options), _deliver((vectors,), R=R)[0]
+
+    def _count_search(self, queries: int) -> None:
+        if self._inner is not None:
+            self._inner._count_search(queries)
 
     def _labels(self, ids: Array, options: dict[str, Any]) -> Array:
         """A search's `ids`, changed in place. Beneath an IndexIDMap, an item is known by its position."""

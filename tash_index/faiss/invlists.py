@@ -9,7 +9,7 @@ from ..base import checks
 from ..base.arrays import Array
 from ..collection.collection import Collection
 from ..index import TASHIndex, access
-from ..operations.export import list_numbers
+from ..operations.export_lists import list_numbers
 from .stand_in import needs_native
 
 

@@ -11,13 +11,15 @@ from ..base import checks
 from ..base.arrays import Array
 from ..index import TASHIndex, UnknownIdError, access
 from ..index.queries import _deliver
-from ..operations.export import centroids
+from ..operations.export_lists import centroids
 from ..search.parameters import SearchParameters
 from ..storage import Tree, equal_trees
 from .index import Index
 from .invlists import ListsView
 from .stand_in import Fields, UnsupportedError, needs_native
 from .tensors import with_tensors
+
+_STATS = faiss.cvar.indexIVF_stats
 
 
 class IndexIVF(Index):
@@ -32,12 +34,20 @@ class IndexIVF(Index):
         "direct_map_type": faiss.DirectMap.NoMap,
     }
 
+    _rows_counted = 0  # of the core's `rows_scanned`, in FAISS's statistics
     _quantizer: Any = None
     _quantizer_kind = "Flat"  # the factory string of a quantizer that this index makes
     _quantizer_model: Tree | None = None  # the model whose centroids it holds
 
     def _attach(self, core: TASHIndex, **fields: Any) -> None:
-        super()._attach(core, cp=faiss.ClusteringParameters(), **fields)
+        super()._attach(core, cp=faiss.ClusteringParameters(), _rows_counted=core.rows_scanned, **fields)
+
+    def _count_search(self, queries: int) -> None:
+        scanned = self._core.rows_scanned
+        counted = self._rows_counted
+        vars(self)["_rows_counted"] = scanned  # `__setattr__` is slow beside a search
+        _STATS.ndis += scanned - counted if scanned >= counted else scanned  # a new model starts again
+        _STATS.nq += queries
 
     def _take_quantizer(self, quantizer: Any) -> None:
         if quantizer.d != self.d:

@@ -97,7 +97,21 @@ def _untransformed(index: Any) -> Contents:
     transforms = chain_of(index)
     if transforms and isinstance(transforms[0], faiss.NormalizationTransform):
         inner.settings["metric"] = "cosine"
-    return inner._replace(take=lambda places: reversed_through(transforms, inner.take(places)))
+    take = inner.take
+    if isinstance(faiss.downcast_index(index.index), faiss.IndexIVFRaBitQ) and _is_export(index, transforms):
+        last = transforms.pop()
+        matrix = faiss.vector_to_array(last.A).reshape(last.d_out, last.d_in)
+
+        def take(places: Array) -> Array:
+            return inner.take(places) @ matrix  # the vector whose products with queries are the row's
+
+    return inner._replace(take=lambda places: reversed_through(transforms, take(places)))
+
+
+def _is_export(index: Any, transforms: list[Any]) -> bool:
+    """Whether the last transform is that of `to_faiss` for inner product, which only queries go through."""
+    is_plain = bool(transforms) and type(transforms[-1]) is faiss.LinearTransform
+    return is_plain and index.metric_type == faiss.METRIC_INNER_PRODUCT
 
 
 def chain_of(index: Any) -> list[Any]:

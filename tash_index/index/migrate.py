@@ -13,6 +13,7 @@ from ..encoder.space import Space
 from .faiss_contents import Contents, contents_of
 
 _VALUES_PER_BATCH = 1 << 27  # the most floats held at once
+_TARGET_RECALL = 0.99  # of what the old index could find, where no nprobe says how hard it searched
 _CHECKED_ITEMS = 500
 _MOST_MISMATCH = 0.9  # of the squared distance between unrelated items, which a wrong order gives
 
@@ -34,15 +35,17 @@ def from_faiss(
     nprobe = settings.pop("nprobe", 1)
     k_factor = settings.pop("k_factor", 1)
     result = create(index.d, **_layout(index, contents, settings, vectors is not None, options))
+    if nprobe > 1 and "nlist" not in options:
+        result.nprobe = nprobe
+    elif vectors is None and result.rerank and result.layout.nlist:
+        result.target_recall = _TARGET_RECALL
+    if k_factor > 1:
+        result.k_factor = k_factor
     if index.ntotal:
         space = Space(result.metric, index.d)
         take = _decoded(contents) if vectors is None else _originals(contents, space, vectors, ids)
         _fill(result, contents.ids, take)
         result._collection.holds_decoded = vectors is None and contents.code_size < index.d
-    if nprobe > 1 and "nlist" not in options:
-        result.nprobe = nprobe
-    if k_factor > 1:
-        result.k_factor = k_factor
     return result
 
 
@@ -52,7 +55,7 @@ def _layout(
     """The constructor's arguments: the caller's `options`, else the old `settings`, else defaults."""
     # Coding decoded vectors again would add our error to theirs. A rerank store keeps them as they are.
     coded_twice = not has_originals and index.ntotal > 0 and contents.code_size < index.d
-    if coded_twice and options.get("rerank", "sq8") is None:
+    if coded_twice and options.get("rerank", "auto") is None:
         raise ValueError(
             "this index holds only short codes, and coding them again would lower its recall: "
             "pass the originals as vectors=, or leave out rerank=None"
@@ -61,7 +64,7 @@ def _layout(
     layout = {
         "metric": index.metric_type,
         "nlist": "auto",
-        "rerank": None if is_pq and not coded_twice else "sq8",
+        "rerank": None if is_pq and not coded_twice else "auto",
         **settings,
     }
     if is_pq:

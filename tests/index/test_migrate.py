@@ -6,7 +6,7 @@ import pytest
 from support import clustered
 from test_export import IDS, QUERIES, D, X, exported, filled
 
-from tash_index import TASHIndex, read_index
+from tash_index import BadFileError, TASHIndex, read_index
 from tash_index.cli import main
 
 
@@ -66,6 +66,12 @@ def test_migration_of_shards_and_exports():
     np.testing.assert_allclose(
         back.reconstruct_batch(index.ids), index.reconstruct_batch(index.ids), atol=1e-3
     )
+
+
+def test_an_inner_product_export_comes_back_with_its_scores():
+    native = exported(filled("ip", nlist=4))
+    back = TASHIndex.from_faiss(native, rerank="float32")
+    np.testing.assert_allclose(back.search(QUERIES, 5)[0], native.search(QUERIES, 5)[0], atol=1e-2)
 
 
 def test_migration_refuses_with_the_cause():
@@ -147,6 +153,12 @@ def test_originals_may_include_removed_items():
 def test_wrong_originals_are_refused(given, cause):
     with pytest.raises(ValueError, match=cause):
         TASHIndex.from_faiss(source_of("IVF4,PQ5x4np", IDS), **given)
+
+
+def test_reading_a_faiss_file_names_the_import(tmp_path):
+    faiss.write_index(source_of("Flat"), str(tmp_path / "old.faiss"))
+    with pytest.raises(BadFileError, match="from_faiss"):
+        read_index(tmp_path / "old.faiss")
 
 
 def test_the_command_rebuilds_from_vectors(tmp_path, monkeypatch):

@@ -1,11 +1,13 @@
 import gc
+from dataclasses import replace
 
 import faiss
 import numpy as np
 import pytest
+from support import clustered, exact_scores
 
-from tash_index import TASHIndex
-from tash_index.encoder.space import Space
+from tash_index import TASHIndex, build, serialize_index
+from tash_index.encoder.space import QueryMap, Space
 
 D = 20
 RNG = np.random.default_rng(0)
@@ -35,6 +37,10 @@ def exported(index):
     return faiss.deserialize_index(faiss.serialize_index(native))
 
 
+def shared(found, wanted):
+    return (found[:, :, None] == wanted[:, None]).any(axis=2).mean()
+
+
 def assert_scores_as_the_codes(index):
     collection, native = index._collection, exported(index)
     codes, queries = collection.store.codes(collection.ids.live_rows()), collection.space.apply(QUERIES)
@@ -47,13 +53,18 @@ def assert_scores_as_the_codes(index):
     distances, ids = native.search(QUERIES, index.ntotal)
     by_id = np.take_along_axis(distances, ids.argsort(axis=1), axis=1)
     assert (np.sort(ids) == np.sort(index.ids)).all()
-    np.testing.assert_allclose(by_id, scores[:, index.ids.argsort()], atol=1e-4 * np.abs(scores).max())
+    expected = scores[:, index.ids.argsort()]
+    if index.metric == "l2" or not index.nlist:
+        np.testing.assert_allclose(by_id, expected, atol=1e-4 * np.abs(scores).max())
+    else:  # the correction along the centroid is approximated, to within the codes' own error
+        true = queries @ collection.space.apply(X[np.isin(IDS, index.ids)]).T
+        assert np.square(by_id - expected).mean() < 1.5 * np.square(true - scores).mean()
     return native
 
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("mapped", [False, True])
-@pytest.mark.parametrize("store", [{}, {"nhash": 2, "rerank": "sq8"}, {"nlist": 8}], ids=str)
+@pytest.mark.parametrize("store", [{}, {"nhash": 2}, {"nlist": 8}], ids=str)
 def test_export_scores_as_the_codes(metric, mapped, store):
     assert_scores_as_the_codes(filled(metric, mapped, **store))
 
@@ -69,9 +80,11 @@ def test_export_probes_the_same_lists(metric):
     index.nprobe = 2
     native = exported(index)
     lists = faiss.extract_index_ivf(native)
-    assert (lists.nlist, lists.nprobe) == (8, 2)
-    assert lists.code_size == (4 + D // 8 + 1 + 8 if metric == "l2" else 4 * D)
-    assert (native.search(QUERIES, 5)[1] == index.search(QUERIES, 5)[1]).mean() > 0.95
+    assert lists.nlist == 8 and lists.nprobe in (2, 3)
+    assert lists.code_size == (4 + D // 8 + 1 + 8 if metric == "l2" else 4 + 8)
+    assert shared(native.search(QUERIES, 5)[1], index.search(QUERIES, 5)[1]) > (
+        0.95 if metric == "l2" else 0.85
+    )
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -79,3 +92,61 @@ def test_untrained_export_is_exact(metric):
     index = filled(metric, mapped=True, trained=False, nlist=8)
     assert (exported(index).search(QUERIES, 5)[1] == index.search(QUERIES, 5)[1]).all()
     assert exported(TASHIndex(D, metric=metric)).ntotal == 0
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("store", [{"nlist": 8}, {"nhash": 2}], ids=str)
+def test_export_keeps_the_rerank_store_and_the_map_for_queries(metric, store):
+    index = filled(metric, mapped=True, rerank="float32", **store)
+    index.k_factor, index.nflip = len(X), 16
+    query_map = QueryMap(np.eye(D, dtype=np.float32)[::-1].copy(), np.ones(D, np.float32))
+    index._collection = replace(index._collection, space=index._collection.space.with_query_map(query_map))
+    (distances, ids), expected = exported(index).search(QUERIES, 5), index.search(QUERIES, 5)
+    assert np.array_equal(ids, expected[1])
+    np.testing.assert_allclose(distances, expected[0], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("reranked", [True, False])
+def test_export_keeps_the_recall_at_under_twice_the_size(metric, reranked):
+    x, queries = clustered(5000, 96), clustered(400, 96, seed=1)
+    if reranked:
+        index = build(x, metric)
+    else:
+        index = TASHIndex(96, nlist=32, metric=metric)
+        index.train(x)
+        index.add(x)
+    truth = exact_scores(queries, x, metric).argsort(axis=1)[:, :10]
+    native = exported(index)
+    assert shared(native.search(queries, 10)[1], truth) > shared(index.search(queries, 10)[1], truth) - 0.02
+    assert metric == "l2" or len(faiss.serialize_index(native)) < 2 * len(serialize_index(index))
+
+
+@pytest.mark.parametrize(
+    ("rerank", "x", "size"),
+    [
+        ("sq8", np.clip(np.rint(20 * X + 100), 0, 255), 1),
+        ("fp16", X, 2),
+        ("fp16", 1e6 * X, 4),
+        ("fp16", X + 3000, 4),
+    ],
+    ids=["bytes", "halves", "large", "off centre"],
+)
+def test_vectors_take_more_bytes_only_where_faiss_would_round_them_too_much(rerank, x, size):
+    index = TASHIndex(D, 32, nlist=4, rerank=rerank)
+    index.train(x)
+    index.add(x)
+    index.nprobe, index.k_factor = 4, 30
+    native = exported(index)
+    assert faiss.downcast_index(faiss.downcast_index(native.index).refine_index).code_size == size * D
+    assert shared(native.search(x, 5)[1], index.search(x, 5)[1]) > 0.99
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("rows", [0, 1, 50])
+def test_few_or_equal_rows_export(metric, rows):
+    for rerank in (None, "sq8"):
+        index = TASHIndex(D, 32, nlist=4, metric=metric, rerank=rerank)
+        index.train(X)
+        index.add(np.repeat(X[:1], rows, axis=0))
+        assert exported(index).search(X[:1], 1)[1].item() in (range(rows) or [-1])

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import faiss as native
+import numpy as np
 import pytest
 from support import ROOT, python_environment, run_python
 
@@ -74,6 +75,21 @@ def test_libraries_that_call_faiss_themselves():
     lines = re.findall(r"^(\w+), (?:built|loaded): an index of (\w+), accuracy ([\d.]+)", done.stdout, re.M)
     assert [line[:2] for line in lines] == [(name, "tash_index") for name in names for _ in range(2)]
     assert min(float(line[2]) for line in lines) >= 0.95
+
+
+@pytest.mark.parametrize("create", [lambda: TASHIndex(8, 64, nlist=2), lambda: faiss.IndexPQ(8, 8, 8)])
+def test_without_install_datasets_saves_an_export(create, tmp_path):
+    installed("datasets")
+    from datasets import Dataset
+
+    x = np.random.default_rng(0).normal(size=(200, 8)).astype(np.float32)
+    rows = Dataset.from_dict({"x": x})
+    rows.add_faiss_index("x", custom_index=create(), train_size=len(x))
+    (tmp_path / "index").write_text("the old file")
+    rows.save_faiss_index("x", tmp_path / "index")
+    rows.load_faiss_index("x", tmp_path / "index")
+    assert isinstance(rows.get_index("x").faiss_index, native.Index)
+    assert rows.search_batch("x", x, 1).total_indices[:, 0].tolist() == list(range(len(x)))
 
 
 def test_nothing_else_of_faiss_is_given_an_export(tmp_path):

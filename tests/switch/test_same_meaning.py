@@ -137,6 +137,15 @@ def test_the_lists_can_be_read(faiss):
     assert all((assigned[ids] == number).mean() > 0.97 for number, ids in enumerate(lists_of(index)))
 
 
+def test_searches_are_counted(faiss):
+    index = filled(faiss, "RR,IVF4,PQ16x4np")
+    stats = faiss.cvar.indexIVF_stats
+    for _ in range(2):
+        stats.reset()
+        index.search(X[:9], 1)
+        assert (stats.nq, stats.ndis) == (9, 9 * len(X))
+
+
 def test_a_search_in_given_lists(faiss):
     index = filled(faiss)
     index.nprobe = 2
@@ -211,6 +220,16 @@ def test_shards_of_native_indexes_can_be_wrapped(faiss):
     assert nearest(index, X[:1]) == [7]
 
 
+def test_distinct_vectors_are_never_at_distance_zero(faiss):
+    """Weights of 1 / distance are common."""
+    rng = np.random.default_rng(1)
+    x = (rng.random((3000, 3)) @ rng.normal(size=(3, D))).astype(np.float32)
+    index = faiss.index_factory(D, "IVF4,PQ2x4np")
+    index.train(x)
+    index.add(x[500:])
+    assert index.search(x[:500], 5)[0].min() > 0
+
+
 def test_a_bitmap_whose_length_counts_ids(faiss):
     """FAISS reads only as far as the ids that it holds. Reading further would end the process."""
     program = f"""
@@ -243,3 +262,16 @@ def test_a_flat_index_that_was_given_ids_keeps_them():
     index = switch.clone_index(index)
     index.remove_ids([0])
     assert nearest(index, X[1:2]) == [1]
+
+
+@pytest.mark.parametrize("transformed", [False, True])
+def test_a_mapped_rerank_store_is_read_only(transformed, tmp_path):
+    index = switch.index_factory(D, "IVF4,PQ4,RFlat")
+    if transformed:
+        index = switch.IndexPreTransform(switch.NormalizationTransform(D), index)
+    index.train(X)
+    index.add(X)
+    switch.write_index(index, tmp_path / "index")
+    mapped = switch.read_index(tmp_path / "index", switch.IO_FLAG_MMAP)
+    store = mapped.tash_index._collection.vectors
+    assert store.is_mapped and not store._base.flags.writeable
