@@ -134,6 +134,21 @@ class _Every:
         return reduce(operator.iand, (part.test(rows) for part in self.parts))
 
 
+class _Known:
+    """A match whose rows were found in another way."""
+
+    def __init__(self, match: _Match, rows: Array) -> None:
+        self._match = match
+        self._rows = rows
+        self.most = len(rows)
+
+    def rows(self) -> Array:
+        return self._rows
+
+    def test(self, rows: Array | slice) -> Array:
+        return self._match.test(rows)
+
+
 class _Some:
     """Two or more parts."""
 
@@ -189,10 +204,21 @@ class _Matcher:
             elif (known := intervals.setdefault(part.postings, part)) is not part:
                 low, high = max(known.low, part.low), min(known.high, part.high)
                 intervals[part.postings] = _Interval(part.postings, low, high)
-        joined = [*intervals.values(), *others]
+        joined = [*self._paired(list(intervals.values())), *others]
         if len(joined) > 1:
             return _Every(joined)
         return joined[0] if joined else _Other(self._nothing, len(self._span))
+
+    def _paired(self, intervals: list[_Interval]) -> list[_Match]:
+        """One value of a field and a range of another, such as a tenant's last week, become their own rows."""
+        matches: list[_Match] = list(intervals)
+        if len(intervals) > 1:
+            outer, inner, *rest = sorted(intervals, key=lambda part: (part.high - part.low != 1, part.most))
+            is_one_value = outer.high - outer.low == 1 and outer.most > 0
+            if is_one_value and (pair := self._span.pair(outer.postings, inner.postings)):
+                rows = pair.rows(outer.low, inner.low, inner.high)
+                matches = [_Known(_Every([outer, inner]), rows), *rest]
+        return matches
 
     def _some(self, parts: Iterable[_Match]) -> _Match:
         filled = [part for part in parts if part.most]

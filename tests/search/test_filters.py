@@ -83,6 +83,7 @@ def random_filter(rng, depth=0):
 def test_random_filters_agree_with_python_through_any_change(monkeypatch):
     monkeypatch.setattr(columns, "BLOCK_ROWS", 256)
     monkeypatch.setattr(postings, "_LISTED_VALUES", 20)
+    monkeypatch.setattr(postings, "_USES_TO_PAIR", 1)
     rng, index, rows = np.random.default_rng(0), TASHIndex(1), {}
     for step, count in enumerate([900, 1, 30, 2, 1, 200, 5, 1, 600, 3]):
         new = random_rows(rng, count)
@@ -115,6 +116,19 @@ def test_wide_ranges_of_many_values_end_exactly(count):
             len(allowed(index, {"$not": {"v": {"$gte": low, "$lte": low + 1}}}))
             == count - np.isin(values, [low, low + 1]).sum()
         )
+
+
+def test_a_recurring_conjunction_gives_the_same_rows_once_it_is_indexed():
+    rng = np.random.default_rng(0)
+    tenant, day, flag = rng.integers([[20], [400], [2]], size=(3, 1500))
+    index = holding(tenant=tenant, day=day, flag=flag)
+    for step, (own, low) in enumerate(rng.integers([22, 410], size=(2 * postings._USES_TO_PAIR, 2)).tolist()):
+        spec = {"tenant": own, "day": {"$gte": low, "$lt": low + step}}
+        passing = (tenant == own) & (day >= low) & (day < low + step)
+        assert allowed(index, spec) == np.flatnonzero(passing).tolist()
+        assert allowed(index, {"$not": spec, "flag": 1}) == np.flatnonzero(~passing & (flag == 1)).tolist()
+    with access.reading(index) as collection:
+        assert collection.ids.columns.spans[0]._pairs
 
 
 NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)

@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pytest
 from frozen.make import EXAMPLES, REFINED, results
@@ -92,6 +91,7 @@ def test_the_docs_name_every_field(name):
 
 @NAMES
 def test_pyarrow_and_polars_open_the_file_as_a_table(name):
+    pl = pytest.importorskip("polars")
     path = FROZEN / f"{name}.arrow"
     table, arrays = pa.ipc.open_file(path).read_all(), arrays_of(path.read_bytes())
     table.validate(full=True)
