@@ -1,6 +1,7 @@
 """Searches whose queries are the index's own items: by id, for all of them, and for near-duplicates."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -55,7 +56,10 @@ class Graphs(Queries):
     ) -> tuple[Array, Array]:
         """Call it under the read lock."""
         k = checks.integer(k, "k")
-        search = self._search(collection, *self._settings_and_filter(params, filter))
+        settings, filter = self._settings_and_filter(params, filter)
+        if settings.target_recall is not None:  # the item itself is a sure hit, which must not count
+            settings = replace(settings, target_recall=1 - (1 - settings.target_recall) * k / (k + 1))
+        search = self._search(collection, settings, filter)
         with progress.shown(bool(self.verbose)):
             scores, found = neighbours_of(search, source, rows, k)
         return self._distances(scores), collection.ids.ids_of(found)
