@@ -7,6 +7,7 @@ from .base import progress
 from .encoder.tash import TASH
 from .index import TASHIndex, clone_index
 from .kernels.clusters import choose_second
+from .operations.join import self_join
 from .stores.protocol import ROWS_SEARCHED_WHOLE
 
 _ROWS, _D, _NBITS = 200, 16, 16
