@@ -27,6 +27,7 @@ def warm_up() -> None:
         _exercise(indexes[number], x)
     _exercise_large(x)
     TASH(_NBITS).fit_transform(x)
+    self_join(x, 4, 0.5, 0)
 
 
 def _exercise(index: TASHIndex, x: np.ndarray) -> None:
