@@ -1,8 +1,9 @@
-"""All that differs between Windows and POSIX systems: replacing and mapping open files, and `fork`."""
+"""All that differs between Windows and POSIX systems: replacing and mapping open files, `fork`, clocks."""
 
 import mmap
 import os
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,8 @@ if sys.platform != "win32":
     import fcntl
 
     _NORESERVE = 0x4000 if sys.platform == "linux" else 0  # Python names MAP_NORESERVE only from 3.13
+
+    thread_clock = time.thread_time  # for timing one thread's work, without what other programs took
 
     def open_movable(path: str | os.PathLike[str], mode: Mode = "rb") -> BinaryIO:
         """Open a file so that it can be renamed or replaced while it is open or mapped."""
@@ -69,7 +72,6 @@ else:
     import msvcrt
     import stat
     import threading
-    import time
     from ctypes import wintypes
 
     _GENERIC_READ = 0x80000000
@@ -90,6 +92,8 @@ else:
         *(wintypes.DWORD, wintypes.DWORD, wintypes.HANDLE),
     )
     _seeking = threading.Lock()
+
+    thread_clock = time.perf_counter  # `thread_time` ticks only every 16 ms here
 
     def _descriptor(path: str, flags: int, sharing: int = _SHARE_READ_WRITE_DELETE) -> int:
         """As `os.open`, which does not allow renaming: for that, Windows wants FILE_SHARE_DELETE."""
