@@ -15,7 +15,7 @@ import faiss
 import numpy as np
 import threadpoolctl
 
-from ..base import progress
+from ..base import platforms, progress
 from ..base.arrays import Array, sample_rows
 from ..batch import VectorReader
 from ..encoder.space import Space
