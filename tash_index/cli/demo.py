@@ -182,7 +182,7 @@ def _fastest(entrant: _Entrant, truth: Truth, target: float) -> Facts:
             probes = probes[:place]
     # On one thread its CPU time is the wall time, less what other programs took.
     seconds, (nprobe, factor) = min(
-        (least_seconds(partial(entrant.search, *s), time.thread_time), s) for s in settings
+        (least_seconds(partial(entrant.search, *s), platforms.thread_clock), s) for s in settings
     )
     return {
         "index": entrant.name,
