@@ -2,7 +2,6 @@
 
 import math
 import tempfile
-import time
 from argparse import Namespace
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
