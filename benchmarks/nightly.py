@@ -73,6 +73,7 @@ def measure(folder: Path, id_column: str) -> list[str]:
     index = folder / "index.arrow"
     options = "--id-column", id_column, "--keep-columns", "tenant,price"
     built, building = _tash("build", folder / "day1", "-o", index, *options)
+    print(f"built in {building:.1f} s: {built['seconds']}", file=sys.stderr)
     synced, syncing = _tash("update", index, folder / "day2", "--sync")
     index.unlink()
     counts = [f"{synced[name]:,}" for name in ("replaced", "added", "removed")]
@@ -89,7 +90,7 @@ def measure(folder: Path, id_column: str) -> list[str]:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("-d", type=int, default=32)
+    parser.add_argument("-d", type=int, default=16)
     parser.add_argument("--ids", nargs="*", choices=("number", "name"), default=["number", "name"])
     parser.add_argument("--folder", type=Path, help="keep the Parquet files here, for later runs")
     options = parser.parse_args(arguments)
