@@ -46,7 +46,7 @@ class Checkout:
         path, self.cost = cache.index(self._name, build)
         facts = call("load", path)
         self.label = " ".join(f"{name}={facts[name]}" for name in ("nbits", "nlist", "rerank"))
-        self._searchers: list[Searcher] = [_ByCounts(call, facts["nlist"])]
+        self._searchers: list[Searcher] = [_ByCounts(call, facts["nlist"], facts["takes_target"])]
         if facts["takes_target"]:
             self._searchers.append(_ByTarget(call))
         self._sweep = functools.cache(lambda searcher, k: Sweep(searcher, cache.data, k))
@@ -95,12 +95,14 @@ def elsewhere(folder: Path, cache: Cache) -> Iterator[Checkout]:
 
 
 class _ByCounts(Searcher):
-    def __init__(self, call: Call, nlist: int) -> None:
+    def __init__(self, call: Call, nlist: int, takes_target: bool) -> None:
         self.call = call
         self.most_effort = nlist
+        self.reset = {"target_recall": None} if takes_target else {}  # whatever _ByTarget left
 
     def search(self, task: Task, setting: Setting) -> Answer:
-        return Answer(*self.call("search", *task, {"nprobe": setting.effort, "k_factor": setting.k_factor}))
+        counts = {"nprobe": setting.effort, "k_factor": setting.k_factor}
+        return Answer(*self.call("search", *task, self.reset | counts))
 
 
 class _ByTarget(Searcher):
