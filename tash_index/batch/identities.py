@@ -1,4 +1,4 @@
-"""Which item each row of the input files is: repeated ids, and the rows of an index that ids stand for."""
+"""Which item each row of the input files is: repeated ids, and a batch in the terms of an index."""
 
 from typing import Literal, get_args
 
@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from ..base.arrays import Array
 from ..collection.collection import NO_ROWS
+from ..collection.columns import checked_columns
 from ..collection.ids import IdTable, superseded
 from ..operations.updating import RepeatedIdError
 from .reader import Batch, VectorReader
@@ -48,6 +49,21 @@ def without_rows(batch: Batch, dropped: Array) -> Batch:
 def keys_for(table: IdTable, batch: Batch) -> pa.Array | None:
     """The batch's ids as keys, if they are strings or the index's are."""
     return pa.array(batch.ids).cast(pa.large_string()) if batch.keys is None and table.keys else batch.keys
+
+
+def columns_for(table: IdTable, batch: Batch) -> pa.Table | None:
+    """The batch's checked columns. Text files have no types, so one night's may only seem to have others."""
+    columns = checked_columns(batch.columns, len(batch.ids))
+    if columns is None:
+        return None
+    for held in table.columns.schema:
+        if (place := columns.schema.get_field_index(held.name)) < 0 or columns[place].type == held.type:
+            continue
+        if columns[place].null_count == len(columns):
+            columns = columns.set_column(place, held, pa.nulls(len(columns), held.type))
+        elif held.type == pa.large_string() and pa.types.is_integer(columns[place].type):
+            columns = columns.set_column(place, held, columns[place].cast(held.type))
+    return columns
 
 
 def rows_for(table: IdTable, batch: Batch) -> Array:

@@ -5,10 +5,17 @@ import math
 from ..base import progress
 from ..base.parallel import map_chunks
 from ..collection.collection import NO_ROWS, Collection
-from ..collection.columns import checked_columns
 from ..index import TASHIndex, access
 from ..operations.updating import Difference, RepeatedIdError, UpdateReport, combine, compare
-from .identities import Duplicates, checked_duplicates, dropped_rows, keys_for, rows_for, without_rows
+from .identities import (
+    Duplicates,
+    checked_duplicates,
+    columns_for,
+    dropped_rows,
+    keys_for,
+    rows_for,
+    without_rows,
+)
 from .reader import Batch, VectorReader
 from .shards import check_unchanged, grouped, shard_bounds, shards_between
 
@@ -60,6 +67,6 @@ def _compared(collection: Collection, batch: Batch, share: float) -> Difference:
     """`share` of the batch's rows may be kept as originals."""
     keys = keys_for(collection.ids, batch)
     ids = batch.ids if keys is None else None
-    columns = checked_columns(batch.columns, len(batch.ids))
+    columns = columns_for(collection.ids, batch)
     rows = rows_for(collection.ids, batch)
     return compare(collection, batch.vectors, rows, ids, keys, columns, math.ceil(share * len(rows)))

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..batch import BuildSettings, InputError, VectorReader, build_index, dask_executor, update_index
 from ..batch.formats.base import listed
-from ..batch.identities import keys_for, rows_for
+from ..batch.identities import columns_for, keys_for, rows_for
 from ..batch.locations import Location
 from ..batch.merging import check_same_model, merging_into
 from ..batch.outputs import check_no_labels, check_output, turn_to_write
@@ -90,12 +90,13 @@ def add(options: Namespace) -> Facts:
         for batch in reader.with_progress("Adding"):
             with access.reading(index) as collection:
                 keys = keys_for(collection.ids, batch)
+                columns = columns_for(collection.ids, batch)
                 if options.id_column:
                     repeated += int((rows_for(collection.ids, batch) >= 0).sum())
             if keys is None and options.id_column:
-                index.add_with_ids(batch.vectors, batch.ids, columns=batch.columns)
+                index.add_with_ids(batch.vectors, batch.ids, columns=columns)
             else:
-                index.add(batch.vectors, keys=keys, columns=batch.columns)
+                index.add(batch.vectors, keys=keys, columns=columns)
         if repeated:
             advice = "old and new are both kept, where tash update would replace them"
             warnings.warn(f"{repeated:,} ids were in the index already; {advice}", stacklevel=1)

@@ -210,7 +210,7 @@ class _Matcher:
         return joined[0] if joined else _Other(self._nothing, len(self._span))
 
     def _paired(self, intervals: list[_Interval]) -> list[_Match]:
-        """One value of a field and a range of another, such as a tenant's last week, become their own rows."""
+        """One value and a range of another field, such as a tenant's last week, become their rows."""
         matches: list[_Match] = list(intervals)
         if len(intervals) > 1:
             outer, inner, *rest = sorted(intervals, key=lambda part: (part.high - part.low != 1, part.most))

@@ -238,3 +238,13 @@ def test_an_update_with_finer_vectors_gets_a_finer_rerank_store(tash):
     tash("update n.arrow tight.parquet")
     index = read_index("n.arrow")
     np.testing.assert_allclose(index.reconstruct_batch(5 * np.arange(1000, 2200)), tight, atol=0.04)
+
+
+def test_a_nights_csv_need_not_spell_the_same_types(tash):
+    header = "doc,zip,price,v\n"
+    Path("a.csv").write_text(header + 'a,007,1.5,"[1, 2, 3]"\nb,x1,2,"[3, 2, 1]"\n')
+    Path("b.csv").write_text(header + 'b,12,,"[3, 2, 1]"\n')
+    tash("build a.csv -o a.arrow --id-column doc --keep-columns zip,price")
+    assert tash("update a.arrow b.csv")["replaced"] == 1
+    table = read_index("a.arrow").to_arrow()
+    assert (table["zip"].to_pylist(), table["price"].to_pylist()) == (["007", "12"], [1.5, None])
