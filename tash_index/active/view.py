@@ -4,8 +4,9 @@ import numpy as np
 
 from ..base.arrays import Array, sample_rows
 from ..collection.collection import Collection, Source
+from ..encoder.pairs.blends import FOR_WHOLE_KINDS
 from ..encoder.pairs.from_groups import find_groups
-from ..encoder.pairs.from_pairs import chances_of, form_from_pairs
+from ..encoder.pairs.from_pairs import blended, chances_of, form_from_pairs
 from ..encoder.pairs.linear_map import Basis, unit_rows
 from ..operations.graph import neighbours_of
 from ..operations.refinement.items import vectors_of
@@ -41,7 +42,8 @@ class View:
                 embeddings = unit_rows(points @ self._sketch)
                 self._questions = GroupQuestions(groups, np.unique(self._labelled), embeddings, rng)
         if self._questions is None:
-            self._sketch = basis.sketch(form_from_pairs(basis, self._gaps, self._similar))
+            form = form_from_pairs(basis, self._gaps, self._similar)
+            self._sketch = basis.sketch(blended(form, len(edges), FOR_WHOLE_KINDS))
         self._compared = unit_rows(points @ self._sketch)[sample_rows(edges, _MOST_COMPARED, rng).T]
 
     def _sketched(self, ids: Array) -> Array:

@@ -110,12 +110,10 @@ class Space:
     def reported(self, scores: Array) -> Array:
         """A search's float32 scores, lower being nearer, on the user's scale. Padding stays as it is."""
         scale = self.scale if self.query_map is None else self.query_map.scale
-        return scores if scale is None else _rescaled(scores, scale.measured, scale.reported)
-
-    def measured(self, scores: Array) -> Array:
-        """The inverse of `reported`, for a bound that the user gives."""
-        scale = self.scale if self.query_map is None else self.query_map.scale
-        return scores if scale is None else _rescaled(scores, scale.reported, scale.measured)
+        if scale is None:
+            return scores
+        shifts = np.interp(scores, scale.measured, scale.reported - scale.measured)
+        return (scores + shifts).astype(np.float32)
 
     def lengths(self, x: Array) -> Array:
         """The length of each mapped row, before any scaling."""
@@ -154,10 +152,6 @@ def as_tree(value: Any) -> Any:
     """`value` with each named tuple in it as a dict."""
     value = value._asdict() if hasattr(value, "_asdict") else value
     return {name: as_tree(part) for name, part in value.items()} if isinstance(value, dict) else value
-
-
-def _rescaled(scores: Array, old: Array, new: Array) -> Array:
-    return (scores + np.interp(scores, old, new - old)).astype(np.float32)
 
 
 def _normalised(x: Array) -> tuple[Array, Array]:

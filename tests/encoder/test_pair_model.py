@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+from tash_index.encoder.pairs.blends import FOR_WHOLE_KINDS
 from tash_index.encoder.pairs.from_clicks import gradient
 from tash_index.encoder.pairs.from_groups import find_groups, form_from_groups
 from tash_index.encoder.pairs.from_pairs import PairLoss
@@ -67,7 +68,9 @@ def test_groups_teach_a_telling_axis_that_is_far_down_the_spectrum():
     basis = Basis(x, "l2", rng)
     points = basis.coordinates(x)
     groups, _ = find_groups(basis, points, np.c_[np.arange(898), np.arange(2, 900)], np.ones(898, bool))
-    gains = np.linalg.norm(basis.linear_map(form_from_groups(basis, points, groups)).matrix(), axis=1)
+    gains = np.linalg.norm(
+        basis.linear_map(form_from_groups(basis, points, groups, FOR_WHOLE_KINDS)).matrix(), axis=1
+    )
     assert gains[-1] > 10 * gains[:-1].max()
 
 

@@ -66,6 +66,40 @@ def test_refining_improves_search_and_undo_restores_it_after_a_reload(store, met
     assert_same_results(reloaded, original)
 
 
+@pytest.mark.parametrize("metric", ["l2", "ip", "cosine"])
+def test_results_follow_the_learned_map_and_vectors_stay_the_users(metric):
+    index = filled(metric=metric)
+    index.refine(*labels(600))
+    index.add(QUERIES)
+    space, stored = index._collection.space, np.r_[X, QUERIES]
+    mapped, (distances, ids) = space.apply(stored), index.search(QUERIES, 5)
+    q, found = mapped[N:, None], mapped[ids]
+    if metric == "l2":
+        expected = space.reported(np.square(q - found).sum(axis=2))
+    else:
+        expected = -space.reported(-(q * found).sum(axis=2))
+    np.testing.assert_allclose(distances, expected, atol=1e-3)
+    np.testing.assert_array_equal(index.reconstruct_n(), stored)
+    if metric == "cosine":
+        np.testing.assert_allclose(index.search(7 * QUERIES, 5)[0], distances, atol=1e-4)
+
+
+@pytest.mark.parametrize("metric", ["l2", "ip", "cosine"])
+def test_thresholds_admit_about_as_many_results_as_before(metric):
+    index = filled("inverted", metric)
+    index.nprobe = 4
+    threshold = float(np.median(index.search(QUERIES, 10)[0][:, -1]))
+    assert not index.refine(*labels(600)).kept_old_model
+    limits, scores, _ = clone_index(index).range_search(QUERIES, threshold)
+    assert 7 <= np.median(np.diff(limits)) <= 13
+    assert (scores < threshold if metric == "l2" else scores > threshold).all()
+    if metric != "ip":  # a copy still scores as a copy
+        np.testing.assert_allclose(index.search(X[:5], 1)[0], float(metric == "cosine"), atol=1e-3)
+    assert (
+        index.search(QUERIES[:1], N + 1)[0][0, -1] == filled("flat", metric).search(X[:1], N + 1)[0][0, -1]
+    ).all()
+
+
 def test_the_report_gives_the_figure_that_decided():
     reports = [filled().refine(*labels(count, seed)) for count in (80, 150, 600) for seed in range(3)]
     assert {report.kept_old_model for report in reports} == {False, True}

@@ -16,17 +16,13 @@ from ...base.metrics import Metric
 from ..space import QueryMap
 
 RIVALS = 100  # results of each query
-_RIVALS_PER_CLICK = 8
+_RIVALS_PER_CLICK = 8  # drawn afresh for each step
 _CLICKS_PER_STEP = 250
 _STAGES = (10, 10, 20, 40, 80, 160, 320, 640)  # steps between offers, so that the total doubles
-_ODDS_ACROSS_RIVALS = (
-    5.0  # the log odds of a query's first result against its last, which sets the temperature
-)
+_ODDS_ACROSS_RIVALS = 5.0  # the log odds of a query's first result against its last: the temperature
 _STEP = 0.015  # how far queries move, as a share of their distance from their results
 _MOMENTUM = 0.8
-_SHIFT_FEATURE = (
-    0.25  # a constant beside each query, as a share of its length; larger ones learn the shift faster
-)
+_SHIFT_FEATURE = 0.25  # a constant beside each query, as a share of its length, which learns the shift
 
 
 class Clicks(NamedTuple):
@@ -39,7 +35,7 @@ def query_maps(
     clicks: Clicks,
     metric: Metric,
     points_of: Callable[[Array], Array],
-    results_under: Callable[[QueryMap | None], tuple[Array, Array]],
+    results_under: Callable[[QueryMap], tuple[Array, Array]],
     rng: np.random.Generator,
 ) -> Iterator[QueryMap]:
     """Maps that are fitted ever more closely.
@@ -49,7 +45,8 @@ def query_maps(
     """
     queries = clicks.queries
     d = queries.shape[1]
-    scores, rivals = results_under(None)
+    identity = np.eye(d, dtype=np.float32)
+    scores, rivals = results_under(QueryMap(identity, np.zeros(d, np.float32)))
     last = np.count_nonzero(rivals >= 0, axis=1) - 1
     score_range = float(np.median(scores[np.arange(len(last)), last].astype(np.float64) - scores[:, 0]))
     sharpness = _ODDS_ACROSS_RIVALS / (score_range or 1)
@@ -72,9 +69,7 @@ def query_maps(
             velocity -= inputs.T @ gradient(moved, points_of(rows), wanted, excused, sharpness, metric)
             if motion := _length(inputs @ velocity):
                 change += _STEP * reach / motion * velocity
-        query_map = QueryMap(
-            np.eye(d, dtype=np.float32) + change[:d], constant * change[d] - centre @ change[:d]
-        )
+        query_map = QueryMap(identity + change[:d], constant * change[d] - centre @ change[:d])
         yield query_map
         rivals = results_under(query_map)[1]
 

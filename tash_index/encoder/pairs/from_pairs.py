@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from ...base.arrays import Array, squared_lengths
+from .blends import Blend
 from .linear_map import Basis
 
 _DIRECTIONS = 24
@@ -22,8 +23,12 @@ _LEAST_SQUARE = 5e-4  # of the pairs' mean, so that copies of an item have a fin
 _BIAS_STEP, _STRETCH_STEP, _DIRECTION_STEP = 0.1, 0.3, 0.03  # units that even out the loss's curvature
 _MOST_STRETCH = 8.0  # as a logarithm
 _STEPS = 15
-# The labels say little about an item's very nearest neighbours, which the old distance finds well.
-_IDENTITY_SHARE = 0.5
+
+
+def blended(form: Array, labels: int, blend: Blend) -> Array:
+    """A `form_from_pairs`, learned from this many labels, with its share of the old distance."""
+    old = blend.old_beside_pairs + blend.old_per_axis * len(form) / max(labels, 1)
+    return form + old * np.eye(len(form))
 
 
 def form_from_pairs(basis: Basis, gaps: Array, similar: Array) -> Array:
@@ -34,7 +39,7 @@ def form_from_pairs(basis: Basis, gaps: Array, similar: Array) -> Array:
         return np.eye(gaps.shape[1])
     loss = PairLoss(basis.variances, gaps, similar)
     found = minimize(loss, loss.start(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
-    return basis.normalised(loss.form(found.x)) + _IDENTITY_SHARE * np.eye(gaps.shape[1])
+    return basis.normalised(loss.form(found.x))
 
 
 def chances_of(squares: Array, labelled_squares: Array, similar: Array) -> Array:

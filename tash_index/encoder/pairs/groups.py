@@ -25,6 +25,7 @@ class Groups:
 
     `items` are those rows; `group` and `membership` have an entry for each. Group -1 is none of them.
     `votes_between`, (groups, groups), is the yeses less the noes about members of two groups.
+    `slips` is the estimated share of wrong answers.
     """
 
     def __init__(self, embeddings: Array, edges: Array, similar: Array) -> None:
@@ -34,7 +35,8 @@ class Groups:
         votes = np.where(similar, 1.0, -1.0)
         nearness = np.einsum("ij,ij->i", *points[local.T])
         parts = cluster(len(points), local, np.where(similar, votes + _TIE_BREAK * nearness, votes))
-        self._vote = _vote_weight(parts, local, similar)
+        self.slips = _slips(parts, local, similar)
+        self._vote = float(np.log(1 / self.slips - 1))  # the log odds that one answer adds
 
         sizes = np.bincount(parts)
         count = min(_MOST_GROUPS, int(np.count_nonzero(sizes > 1)))
@@ -73,12 +75,12 @@ class Groups:
         return np.where(np.tri(len(odds), k=-1, dtype=bool), odds, -np.inf)
 
 
-def _vote_weight(parts: Array, edges: Array, similar: Array) -> float:
-    """The log odds that one answer adds, from how often the answers inside a part disagree."""
+def _slips(parts: Array, edges: Array, similar: Array) -> float:
+    """The share of wrong answers, from how often those inside a part disagree."""
     inside = np.equal(*parts[edges.T])
     checks = inside.sum() - np.count_nonzero(parts != np.arange(len(parts)))  # beyond a spanning tree
     slips = (np.sum(inside & ~similar) / 2 + _FIRST_SLIPS * _FIRST_CHECKS) / (checks + _FIRST_CHECKS)
-    return float(np.log(1 / np.clip(slips, _FIRST_SLIPS, _MOST_SLIPS) - 1))
+    return float(np.clip(slips, _FIRST_SLIPS, _MOST_SLIPS))
 
 
 def cluster(count: int, edges: Array, weights: Array) -> Array:

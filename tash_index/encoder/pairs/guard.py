@@ -12,8 +12,9 @@ import numpy as np
 from scipy.special import chdtrc, ndtr
 
 from ...base.arrays import Array
+from .blends import FOR_WHOLE_KINDS, Blend
 from .from_groups import find_groups, form_from_groups
-from .from_pairs import form_from_pairs
+from .from_pairs import blended, form_from_pairs
 from .groups import Groups
 from .linear_map import Basis, LinearMap, unit_rows
 from .rankings import Tally, is_gain, pair_distances, rank_answers, rank_members
@@ -22,9 +23,10 @@ _FOLDS = 4
 _LEAST_GROUPED = 0.25  # of the labelled items; with fewer in groups, those are chance chains and not kinds
 _PAIRS_MARGIN = 1.0  # standard errors by which the pairs' map must beat the groups', which is usually better
 _MOST_MORE_ERRORS = 2.0  # times as many answers out of order as under the old model
-# A form's square has far more contrast. That pays where much of each vector is beside the point. Elsewhere it
+# A strong form's square has far more contrast, which pays where much of each vector is noise. Elsewhere it
 # costs the very first results, which held-out labels are too sparse to show, so it needs a wide lead.
-_BOLD_MARGIN, _MOST_BOLD_MISSES = 2.0, 0.8  # standard errors, and a share of the plain form's misses
+_BOLD_MARGIN, _MOST_BOLD_MISSES = 3.0, 0.8  # standard errors, and a share of the plain form's misses
+_LEAST_BOLD_LEAD = 0.05  # of all first results: where few are missed, there is more to lose than to gain
 
 # The models that are compared, in the order of a tally's columns.
 _OLD, _FROM_GROUPS, _FROM_PAIRS = range(3)
@@ -44,6 +46,7 @@ class Verdict(NamedTuple):
     tally: Tally  # of the old model, and of maps learned in the same way from fewer labels
     p_value: float  # the chance that coin flips would be predicted so well
     old_explains_answers: bool
+    slips: float  # the estimated share of wrong answers
 
 
 class _Lesson(NamedTuple):
@@ -54,17 +57,21 @@ class _Lesson(NamedTuple):
     embeddings: Array  # (n, k): what `groups` places items by
 
 
-def _learn(basis: Basis, points: Array, edges: Array, similar: Array) -> _Lesson:
+def _learn(basis: Basis, points: Array, edges: Array, similar: Array, blend: Blend) -> _Lesson:
     """From labelled `edges`, rows of the coordinates `points`."""
     groups, sketch = find_groups(basis, points, edges, similar)
     gaps = points[edges[:, 0]] - points[edges[:, 1]]
-    forms = [form_from_groups(basis, points, groups), form_from_pairs(basis, gaps, similar)]
-    forms += [form @ form for form in forms]
+    from_pairs = form_from_pairs(basis, gaps, similar)
+    plain, strong = (
+        [form_from_groups(basis, points, groups, each), blended(from_pairs, len(edges), each)]
+        for each in (blend, FOR_WHOLE_KINDS)
+    )
+    forms = plain + [form @ form for form in strong]
     maps = dict(enumerate(map(basis.linear_map, forms), _FROM_GROUPS))
     return _Lesson(maps, groups, unit_rows(points @ sketch))
 
 
-def judge(basis: Basis, labels: Labels, seen: int, old_points: Array) -> Verdict:
+def judge(basis: Basis, labels: Labels, seen: int, old_points: Array, blend: Blend) -> Verdict:
     """The old model was fitted to the first `seen` labels, and puts the items at `old_points`, (n, d).
 
     There must be at least two more labels.
@@ -72,7 +79,7 @@ def judge(basis: Basis, labels: Labels, seen: int, old_points: Array) -> Verdict
     vectors, edges, similar = labels
     metric = basis.metric
     points = basis.coordinates(vectors)
-    whole = _learn(basis, points, edges, similar)
+    whole = _learn(basis, points, edges, similar, blend)
     first_label = np.unique(edges, return_index=True)[1] // 2  # of each item
     arrivals = np.argsort(first_label, kind="stable")
     folds = np.array_split(np.arange(seen, len(edges)), min(_FOLDS, len(edges) - seen))
@@ -80,13 +87,12 @@ def judge(basis: Basis, labels: Labels, seen: int, old_points: Array) -> Verdict
     searches = []
     answers = []
     for fold in folds:
-        lesson = _learn(basis, points, edges[: fold[0]], similar[: fold[0]])
+        lesson = _learn(basis, points, edges[: fold[0]], similar[: fold[0]], blend)
         mapped = (each.apply(vectors) for each in lesson.maps.values())
         models = [old_points, *(map(unit_rows, mapped) if metric == "cosine" else mapped)]
         distances = np.array([pair_distances(model, edges[fold], metric) for model in models])
-        predictors.append(
-            np.c_[lesson.groups.chances(lesson.embeddings, edges[fold]), distances[: _FROM_PAIRS + 1].T]
-        )
+        chances = lesson.groups.chances(lesson.embeddings, edges[fold])
+        predictors.append(np.c_[chances, distances[[_OLD, _FROM_GROUPS, _FROM_PAIRS]].T])
         if fold[0] == seen:  # the lesson has had no new labels yet
             continue
         # Items that the lesson never saw search among each other. That says more than their own answers do.
@@ -104,7 +110,9 @@ def judge(basis: Basis, labels: Labels, seen: int, old_points: Array) -> Verdict
     if old_explains_answers:  # so the groups are not to be trusted
         tally = Tally.joined(answers)
     chance = p_value(predictors, [similar[fold] for fold in folds])
-    return Verdict(whole.maps[way], tally.of_models([_OLD, way]), chance, old_explains_answers)
+    return Verdict(
+        whole.maps[way], tally.of_models([_OLD, way]), chance, old_explains_answers, whole.groups.slips
+    )
 
 
 def _best_way(groups: Groups, tally: Tally) -> int:
@@ -114,10 +122,9 @@ def _best_way(groups: Groups, tally: Tally) -> int:
     plain = _FROM_PAIRS if pairs_win else _FROM_GROUPS
     bold = _BOLDER[plain]
     misses = tally.first.sum() - hits.sum(axis=1)
-    bold_wins = misses[bold] < _MOST_BOLD_MISSES * misses[plain] and is_gain(
-        hits[plain], hits[bold], _BOLD_MARGIN
-    )
-    return bold if bold_wins else plain
+    allowed = min(_MOST_BOLD_MISSES * misses[plain], misses[plain] - _LEAST_BOLD_LEAD * tally.first.sum())
+    leads_widely = misses[bold] < allowed
+    return bold if leads_widely and is_gain(hits[plain], hits[bold], _BOLD_MARGIN) else plain
 
 
 def p_value(predictors: list[Array], truths: list[Array]) -> float:

@@ -23,7 +23,6 @@ _MARGIN = 2.0  # standard errors, which clicks at random seldom reach
 
 def learn_query_map(collection: Collection, source: Source) -> tuple[QueryMap | None, RefineReport]:
     """A map that beats the collection's own on held-out queries, if there is one."""
-    lessons = _Lessons(collection, source)
     log = collection.supervision.clicks
     pairs, is_clicked, batches = log.labels()
     is_new = batches > log.learned
@@ -36,6 +35,7 @@ def learn_query_map(collection: Collection, source: Source) -> tuple[QueryMap | 
     held_out = sample_rows(unseen, count, np.random.default_rng(collection.layout.seed))
 
     # The held-out queries tell when to stop. Their clicks' ranks do so more steadily than the first results.
+    lessons = _Lessons(collection, source)
     stages = 0
     best = np.zeros(len(held_out))
     for query_map in lessons.maps(np.setdiff1d(answered, held_out)):
@@ -45,7 +45,8 @@ def learn_query_map(collection: Collection, source: Source) -> tuple[QueryMap | 
         best = reciprocals
         stages += 1
     before = lessons.reciprocal_ranks(held_out, collection.space.query_map)
-    report = report.decided(np.floor(before), np.floor(best), len(held_out), _MARGIN, "clicked")
+    hits_before, hits_after = np.floor([before, best])  # 1 where the first result was clicked
+    report = report.decided(hits_before, hits_after, len(held_out), _MARGIN, "clicked")
     if report.kept_old_model:
         return None, report
     from_all = next(islice(lessons.maps(answered), stages - 1, None))
@@ -82,7 +83,8 @@ class _Lessons:
         self._clicked = pairs[is_clicked]
         self._passed = pairs[~is_clicked]
 
-    def _results(self, queries: Array, query_map: QueryMap | None, k: int) -> tuple[Array, Array]:
+    def _results(self, queries: Array, query_map: QueryMap | None) -> tuple[Array, Array]:
+        k = min(RIVALS, self._collection.ntotal)
         return _search(self._collection, query_map, self._queries[queries], k)
 
     def maps(self, queries: Array) -> Iterator[QueryMap]:
@@ -90,20 +92,17 @@ class _Lessons:
         rng = np.random.default_rng(self._collection.layout.seed)
         queries = sample_rows(queries, _MOST_QUERIES, rng)
         points = map_rows(space.apply, self._queries[queries], CHUNK)
-        unmoved = QueryMap(np.eye(points.shape[1], dtype=np.float32), np.zeros_like(space.origin))
         return query_maps(
             Clicks(points, _among(queries, self._clicked), _among(queries, self._passed)),
             space.metric,
             lambda rows: space.apply(self._source(rows)),
-            lambda query_map: self._results(
-                queries, query_map or unmoved, min(RIVALS, self._collection.ntotal)
-            ),
+            lambda query_map: self._results(queries, query_map),
             rng,
         )
 
     def reciprocal_ranks(self, queries: Array, query_map: QueryMap | None) -> Array:
         """(n,): one over the rank of each query's first clicked result, or 0 if that is far down."""
-        found = self._results(queries, query_map, RIVALS)[1]
+        found = self._results(queries, query_map)[1]
         owners, rows = _among(queries, self._clicked).T
         click, rank = np.nonzero(found[owners] == rows[:, None])
         reciprocals = np.zeros(len(queries))

@@ -7,6 +7,7 @@ import numpy as np
 from ...base.arrays import Array, sample_rows
 from ...base.parallel import map_rows
 from ...collection.collection import CHUNK, Collection, Source
+from ...encoder.pairs.blends import FOR_FIRST_RESULTS, FOR_WHOLE_KINDS
 from ...encoder.pairs.guard import Labels, judge
 from ...encoder.pairs.linear_map import Basis, LinearMap
 from .report import RefineReport
@@ -16,7 +17,8 @@ _SAMPLE_ROWS = 4096
 _LEVEL_FOR_FEW, _LEVEL_FOR_ALL = 0.03, 0.002
 # Standard errors of gain, if all labels are new. It is low, because they have beaten chance already, and
 # the held-out figure comes from maps that had fewer labels than the one adopted.
-_MARGIN = 1.0
+_MARGIN = 0.8
+_MARGIN_PER_SLIP = 10.0  # a wrong yes puts an item where the learner guessed, which flatters the new map
 
 
 def basis_of(collection: Collection, source: Source) -> Basis:
@@ -46,7 +48,9 @@ def learn_item_map(collection: Collection, source: Source) -> tuple[LinearMap | 
 
     vectors, edges = vectors_of(collection, source, pairs[order])
     old_points = map_rows(collection.space.apply, vectors, CHUNK)
-    verdict = judge(basis_of(collection, source), Labels(vectors, edges, similar[order]), seen, old_points)
+    labels = Labels(vectors, edges, similar[order])
+    blend = FOR_WHOLE_KINDS if collection.layout.nlist is None else FOR_FIRST_RESULTS
+    verdict = judge(basis_of(collection, source), labels, seen, old_points, blend)
     first, hits, _ = verdict.tally
     if len(first):
         auc_before, auc_after = verdict.tally.mean_auc.tolist()
@@ -57,7 +61,8 @@ def learn_item_map(collection: Collection, source: Source) -> tuple[LinearMap | 
         return None, replace(report, reason="the new labels are too few or too noisy to tell from chance")
     if verdict.old_explains_answers:
         return None, replace(report, reason="it explains the new labels better than a new one")
-    report = report.decided(hits[:, 0], hits[:, 1], first.sum(), _MARGIN * new_share, "similar")
+    margin = new_share * (_MARGIN + _MARGIN_PER_SLIP * verdict.slips)
+    report = report.decided(hits[:, 0], hits[:, 1], first.sum(), margin, "similar")
     return None if report.kept_old_model else verdict.map, report
 
 
