@@ -4,12 +4,14 @@ from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..base.arrays import Array
 from ..collection.collection import NO_ROWS
 from ..collection.columns import checked_columns
 from ..collection.ids import IdTable, superseded
 from ..operations.updating import RepeatedIdError
+from .formats.fields import MISSING, matching
 from .reader import Batch, VectorReader
 
 Duplicates = Literal["refuse", "first", "last", "all"]
@@ -59,11 +61,17 @@ def columns_for(table: IdTable, batch: Batch) -> pa.Table | None:
     for held in table.columns.schema:
         if (place := columns.schema.get_field_index(held.name)) < 0 or columns[place].type == held.type:
             continue
-        if columns[place].null_count == len(columns):
+        if _is_blank(columns[place]):
             columns = columns.set_column(place, held, pa.nulls(len(columns), held.type))
         elif held.type == pa.large_string() and pa.types.is_integer(columns[place].type):
             columns = columns.set_column(place, held, columns[place].cast(held.type))
     return columns
+
+
+def _is_blank(column: pa.ChunkedArray) -> bool:
+    if column.type == pa.large_string():
+        return pc.all(matching(column, MISSING), min_count=0).as_py()
+    return column.null_count == len(column)
 
 
 def rows_for(table: IdTable, batch: Batch) -> Array:
