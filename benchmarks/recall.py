@@ -58,7 +58,9 @@ def recalls(case: Case) -> list[float]:
         queries = case.queries[turn :: len(filters)]
         ids = next(ids for ids in (allowed, case.present, np.arange(len(case.x))) if ids is not None)
         asked = [SearchParameters(target_recall=target) for target in TARGETS]
-        found = np.hstack([case.index.search(queries, case.k, params=one, filter=allowed)[1] for one in asked])
+        found = np.hstack(
+            [case.index.search(queries, case.k, params=one, filter=allowed)[1] for one in asked]
+        )
         assert np.isin(found, ids).all()
         places = np.searchsorted(ids, found)
         for scores in _exact(case.x[ids], queries, case.index.metric):
@@ -97,12 +99,16 @@ class Cases:
         yield "k = 1", usual._replace(k=1, queries=self._many_queries)
         yield "k = 100", usual._replace(k=100, queries=self._queries[:200])
         yield "k = 1,000", usual._replace(k=1000, queries=self._queries[:100])
-        single = [rows for topic in range(_TOPICS) if len(rows := np.flatnonzero(self._topics == topic)) > 100]
+        single = [
+            rows for topic in range(_TOPICS) if len(rows := np.flatnonzero(self._topics == topic)) > 100
+        ]
         yield "Topic, 5%", usual._replace(allowed=single)
         several = [np.flatnonzero((self._topics + shift) % _TOPICS < 6) for shift in range(0, _TOPICS, 4)]
         yield "Topics, 30%", usual._replace(allowed=several)
         yield "Random 5%", usual._replace(allowed=[np.flatnonzero(self._rng.random(len(self._x)) < 0.05)])
-        blends = self._many_queries[self._rng.integers(len(self._many_queries), size=(2, _QUERIES))].mean(axis=0)
+        blends = self._many_queries[self._rng.integers(len(self._many_queries), size=(2, _QUERIES))].mean(
+            axis=0
+        )
         yield "Blended queries", usual._replace(queries=blends)
         noise = self._rng.standard_normal(self._queries.shape, np.float32) * self._x[:5000].std(axis=0)
         yield "Noisy queries", usual._replace(queries=self._queries + noise)
@@ -135,10 +141,15 @@ class Cases:
         both = np.vstack([self._queries, self._x[: len(self._x) // 2]])
         centred = (both - both.mean(axis=0)) / both.std()
         axes = np.linalg.svd(centred[:2000], full_matrices=False).Vh[:24].T
-        places = self._rng.uniform(-150, 150, (_TOPICS, 2))[np.r_[self._query_topics[:_QUERIES], self._topics][: len(both)]]
+        places = self._rng.uniform(-150, 150, (_TOPICS, 2))[
+            np.r_[self._query_topics[:_QUERIES], self._topics][: len(both)]
+        ]
         forms = {
             "Coordinates": (places + 0.01 * centred @ axes[:, :2], "l2"),
-            "Mixed units": (centred @ axes * self._rng.permutation(np.logspace(-2, 4, 24)) + 1e5 * np.eye(24)[0], "l2"),
+            "Mixed units": (
+                centred @ axes * self._rng.permutation(np.logspace(-2, 4, 24)) + 1e5 * np.eye(24)[0],
+                "l2",
+            ),
             "Near-parallel": (0.003 * centred + self._rng.standard_normal(both.shape[1]), "cosine"),
         }
         for name, (rows, metric) in forms.items():
@@ -176,13 +187,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 reached = table.setdefault(name, {})[short_name(data.name)] = recalls(case)
                 print(f"{short_name(data.name)}, {name}: {_cell(reached)} ({case.index.rerank})", flush=True)
     names = list(next(iter(table.values())))
-    print(markdown_table(["Case", *names], [[name, *map(_cell, row.values())] for name, row in table.items()]))
+    print(
+        markdown_table(["Case", *names], [[name, *map(_cell, row.values())] for name, row in table.items()])
+    )
     shortfalls = np.array(TARGETS) - [reached for row in table.values() for reached in row.values()]
-    print(f"{np.count_nonzero(shortfalls > TOLERANCE)} of {shortfalls.size} figures are over {TOLERANCE} short.")
+    print(
+        f"{np.count_nonzero(shortfalls > TOLERANCE)} of {shortfalls.size} figures are over {TOLERANCE} short."
+    )
     print(f"The worst is {shortfalls.max():.3f} short.")
 
 
 def _cell(reached: list[float]) -> str:
     """A figure that misses its target by more than the tolerance is bold."""
-    marks = ["**" if recall < target - TOLERANCE else "" for recall, target in zip(reached, TARGETS, strict=True)]
-    return " ".join(f"{mark}{recall:.3f}{mark}".replace("0.", ".") for recall, mark in zip(reached, marks, strict=True))
+    marks = [
+        "**" if recall < target - TOLERANCE else "" for recall, target in zip(reached, TARGETS, strict=True)
+    ]
+    return " ".join(
+        f"{mark}{recall:.3f}{mark}".replace("0.", ".") for recall, mark in zip(reached, marks, strict=True)
+    )

@@ -7,26 +7,27 @@ from .blocks import BLOCK, LIVE, SIDE_BYTES, START, USED, Lists, offset_of
 from .scan import allowed_slots
 from .simd.compiler import kernel
 from .simd.spans import span
-from .simd.vector import CACHE_LINE, lesser, lowest_bit, prefetch
+from .simd.vector import CACHE_LINE, count_bits, lesser, lowest_bit, prefetch
 
-_SAMPLED_LISTS = 48  # a filter that leaves a tenth of the lists empty is then nearly always noticed
+_SAMPLED_BLOCKS = 3
 _AHEAD = 8  # blocks to prefetch
 
 
 @kernel
-def is_everywhere(lists: Lists, spill: int, row_mask: Array) -> bool:
-    """Whether a sample of the well-filled lists all hold a row that the uint8 (rows,) mask allows."""
+def count_in_sample(lists: Lists, spill: int, row_mask: Array, allowed: Array, sizes: Array) -> None:
+    """Count the slots that the uint8 (rows,) mask allows in the first full blocks of evenly spaced lists.
+
+    Fills int64 `allowed` and `sizes`, the slots looked at, with an entry for each of those lists.
+    """
     table = span(lists.table)
-    for number in range(0, len(table), len(table) // _SAMPLED_LISTS + 1):
-        blocks = table[number, USED] // BLOCK
-        found = blocks * BLOCK * len(table) < len(row_mask) << spill  # below the mean size
-        for block in range(table[number, START], table[number, START] + blocks):
-            if found:
-                break
-            found = allowed_slots(span(lists.rows)[block], spill, span(row_mask)) != 0
-        if not found:
-            return False
-    return True
+    for i in range(len(allowed)):
+        entry = table[i * len(table) // len(allowed)]
+        blocks = lesser(entry[USED] // BLOCK, _SAMPLED_BLOCKS)
+        count = 0
+        for block in range(entry[START], entry[START] + blocks):
+            count += count_bits(allowed_slots(span(lists.rows)[block], spill, span(row_mask)))
+        allowed[i] = count
+        sizes[i] = blocks * BLOCK
 
 
 @kernel

@@ -4,17 +4,21 @@ After each round the shortlist shows how fast good rows are thinning out. Let
 
     rows      be the allowed rows in the lists scanned so far,
     depth     the mean number of those that came before a row of the shortlist,
-    t         the squared distance to the k-th best row,
-    D, D₀     the squared distances to the next centroid and to the first.
+    H         the mean squared distance to the centroids of the shortlist's lists,
+    D         the squared distance to the next centroid,
+    t         the squared distance to the k-th best row.
 
 The query stops when its *confidence*
 
-    √rows · (rows / depth) · ((D - D₀) / t) · (D / t)^2.5
+    √rows · (rows / depth) · ((D - H) / t) · (D / t)^2.5
 
 reaches the threshold. The second factor is large once good rows have stopped turning up, and the last two
 once the next list lies far out beside what has been found. None of them depends on the data's units, on k
 or on a filter. The exponents are a rounded fit, over text and image sets, of the rule that scans the
 fewest rows while one threshold holds recall under filters and for unusual queries.
+
+Among well-separated clusters a low threshold is enough, but only for a query inside one. So a query that
+lies much further from its lists than their rows do must reach a second threshold, fit for any data.
 """
 
 import numpy as np
@@ -35,6 +39,7 @@ LEAST_EFFORT, MOST_EFFORT = 0.3, 2.5
 
 _GROWTH = 5  # a round ends, to look again, once the rows scanned have grown by this factor
 _MOST_RATIO = 1.5  # of D / t. In few dimensions it is far larger, and says nothing of the next list
+_NEAR, _FAR = 1.5, 2.1  # H over a squared residual. Items as queries rarely pass the first
 _FIELD_ERROR = 1e-4  # of a score's 16-bit terms, per unit of scale and of distance from the origin
 
 
@@ -45,10 +50,12 @@ class Effort(Record):
     nprobe: int  # lists to scan in any case, on average
     typical_gap: float  # at which a query scans exactly `nprobe` lists; 0 if all do
     threshold: float  # the confidence at which to stop; 0 to stop at `nprobe`
+    far_threshold: float  # the same for a query far from its lists; no lower
     least_rows: float  # to scan in any case
     batch: int  # lists to rank at first
     shortlist: int
     code_error: float  # an estimate's standard error, per unit of scale and of the query's residual
+    length_per_scale: float  # a row's residual is about this times its scale
     margin: float  # standard errors, as in `rescoring.py`; 0 to rescore the shortlist and no more
 
 
@@ -61,6 +68,10 @@ class Probing(Record):
     )  # (probes, 2): an estimate errs by the first times its scale, plus the second
     count: int  # of probes
     rows: float
+    depth: float  # these four as in the formula, from the latest round
+    hits_distance: float
+    kth_distance: float
+    threshold: float
 
 
 @inline
@@ -103,45 +114,55 @@ def _add_probe(router: Router, route: Route, effort: Effort, visible: Visible, p
 
 
 @inline
-def standard_error(visible: Visible, probing: Probing, label: int) -> np.float32:
-    visit = visit_of(probing.scan, label)
-    errors = probing.errors[visit[PROBE]]
-    return errors[0] * scale_at(visible.blocks[visit[BLOCK_NUMBER]], label & BLOCK - 1) + errors[1]
-
-
-@compact
-def _survey(
-    router: Router, route: Route, effort: Effort, visible: Visible, probing: Probing
-) -> tuple[float, float]:
-    """The shortlist's mean depth, and the squared distance to its k-th best row."""
-    best = probing.best
-    scan = probing.scan
-    kth = cutoff(best.values, best.count, effort.k, ZERO)[0]
-    total = 0.0
-    label = best.labels[0]
-    for i in range(best.count):
-        visit = visit_of(scan, best.labels[i])
-        total += probing.depths[visit[PROBE]]
-        label = best.labels[i] if best.values[i] == kth else label
-        prefetch(visible.rows[visit[BLOCK_NUMBER]], 0)  # rescoring will want it
-    error = np.float64(standard_error(visible, probing, label))
-    distance = kth + error  # the best estimates are the lucky ones
-    if not router.is_l2:
-        distance = 2 * (route.length * router.reach + distance)
-        error *= 2
-    return total / best.count, greater(distance, error)
+def _scale_of(visible: Visible, probing: Probing, label: int) -> np.float32:
+    return scale_at(visible.blocks[visit_of(probing.scan, label)[BLOCK_NUMBER]], label & BLOCK - 1)
 
 
 @inline
-def _is_confident(
-    router: Router, route: Route, probing: Probing, threshold: float, depth: float, t: float
-) -> bool:
+def standard_error(visible: Visible, probing: Probing, label: int) -> np.float32:
+    errors = probing.errors[visit_of(probing.scan, label)[PROBE]]
+    return errors[0] * _scale_of(visible, probing, label) + errors[1]
+
+
+@compact
+def _survey(router: Router, route: Route, effort: Effort, visible: Visible, probing: Probing) -> None:
+    """Note what the shortlist says of when to stop."""
+    best = probing.best
+    scan = probing.scan
+    kth = cutoff(best.values, best.count, effort.k, ZERO)[0]
+    depths = scores = 0.0
+    label = best.labels[0]
+    for i in range(best.count):
+        visit = visit_of(scan, best.labels[i])
+        depths += probing.depths[visit[PROBE]]
+        scores += route.scores[visit[PROBE]]
+        label = best.labels[i] if best.values[i] == kth else label
+        prefetch(visible.rows[visit[BLOCK_NUMBER]], 0)  # rescoring will want it
+    probing.depth = depths / best.count
+    probing.hits_distance = distance_of(router, route, scores / best.count)
+
+    error = np.float64(standard_error(visible, probing, label))
+    distance = kth + error  # the best estimates are the lucky ones
+    residual = effort.length_per_scale * _scale_of(visible, probing, label)
+    farness = probing.hits_distance / (residual * residual)
+    if not router.is_l2:
+        distance = 2 * (route.length * router.reach + distance)
+        error *= 2
+        farness *= router.reach / route.length
+    probing.kth_distance = greater(distance, error)
+    share = lesser(greater((farness - _NEAR) / (_FAR - _NEAR), 0.0), 1.0)
+    probing.threshold = effort.far_threshold * share + effort.threshold * (1 - share)
+
+
+@inline
+def _is_confident(router: Router, route: Route, probing: Probing) -> bool:
     """Whether to stop before the next list, if those since the last survey hold nothing good."""
-    first = distance_of(router, route, np.float64(route.scores[0]))
     following = distance_of(router, route, np.float64(route.scores[probing.count]))
+    t = probing.kth_distance
     ratio = lesser(greater(following / t, 0.1), _MOST_RATIO)
-    thinning = probing.rows / depth
-    return np.sqrt(probing.rows * ratio) * thinning * (following - first) * ratio * ratio >= threshold * t
+    thinning = probing.rows / probing.depth
+    gap = following - probing.hits_distance
+    return np.sqrt(probing.rows * ratio) * thinning * gap * ratio * ratio >= probing.threshold * t
 
 
 @compact
@@ -164,7 +185,6 @@ def probe_lists(router: Router, route: Route, effort: Effort, visible: Visible, 
     probing.rows = 0
     least_probes = _fixed_probes(router, route, effort, visible.share)
     least_rows = most_rows = greater(effort.least_rows, effort.shortlist)
-    depth = t = 1.0
     while True:
         before = probing.count
         while probing.count < least_probes or probing.rows < most_rows:
@@ -175,7 +195,7 @@ def probe_lists(router: Router, route: Route, effort: Effort, visible: Visible, 
                 if probing.count == route.settled:
                     break
             optional = probing.count >= least_probes and probing.rows >= least_rows
-            if optional and _is_confident(router, route, probing, effort.threshold, depth, t):
+            if optional and _is_confident(router, route, probing):
                 break
             if not _add_probe(router, route, effort, visible, probing):
                 return False
@@ -188,7 +208,7 @@ def probe_lists(router: Router, route: Route, effort: Effort, visible: Visible, 
         if best.count < best.size:  # a filter has hidden these lists' rows
             least_rows = most_rows = 2 * probing.rows + 1
         elif effort.threshold:
-            depth, t = _survey(router, route, effort, visible, probing)
+            _survey(router, route, effort, visible, probing)
             most_rows = _GROWTH * probing.rows
         else:
             return True

@@ -13,7 +13,7 @@ from ..base import progress
 from ..base.arrays import Array
 from ..base.parallel import map_chunks
 from ..collection.collection import Collection
-from ..stores.calibration import Step, margin_for
+from ..stores.calibration import Step, far_log_threshold, margin_for
 from ..stores.lists.searching import ListSearcher
 from .trial import Trial
 
@@ -69,7 +69,7 @@ def _margins(measure: Measure) -> Callable[[float], float]:
     """From a miss rate to the margin at which rescoring causes only its share of that."""
     recalls: list[float] = []
     for margin in _MARGINS:
-        recalls.append(float(measure(Step(_LOG_THRESHOLD_FOR_MARGINS, margin))[0].mean()))
+        recalls.append(float(measure(Step(_LOG_THRESHOLD_FOR_MARGINS, 0.0, margin))[0].mean()))
         if len(recalls) > 2 and recalls[-1] - recalls[-2] < _NEGLIGIBLE:
             break
     losses = (
@@ -87,10 +87,14 @@ def _ladder(measure: Measure, is_blend: Array, margin_of: Callable[[float], floa
     rungs: list[list[float]] = []
     misses: list[float] = []  # of the usual queries
     expected = 0.3
-    scanned = 0.0
+    lists = scanned = 0.0
     for log_threshold in _LOG_THRESHOLDS:
         step = Step(
-            float(log_threshold), margin_of(expected), _FIRST_ROUND * scanned, rungs[-1][4] if rungs else 0.0
+            float(log_threshold),
+            far_log_threshold(expected),
+            margin_of(expected),
+            _FIRST_ROUND * scanned,
+            lists,
         )
         recalls, (lists, scanned, rescored) = measure(step)
         usual = recalls[~is_blend]

@@ -14,7 +14,10 @@ DEFAULT_TARGET = 0.95
 
 # Halving the share of neighbours that are missed takes about this much more of the threshold's logarithm.
 _PER_HALVING = 1.0
-_USUAL_LOG_THRESHOLD = 6.5  # reached recall 0.95 on the hardest of the sets that the rule was fitted to
+# These reach recall 0.95: for queries far from every list, and on the hardest sets that the rule was tried on.
+_FAR_LOG_THRESHOLD, _USUAL_LOG_THRESHOLD = 4.9, 6.2
+_FAR_PER_HALVING = 0.7
+_PER_LOG_K = 0.65  # beyond the largest k that was measured: what text embeddings need from 100 to 1,000
 _MOST_MARGIN = 6.0
 _KEPT_QUERIES = 500
 _RESOLUTION = 0.003  # of a measured miss rate
@@ -25,6 +28,7 @@ class Step(NamedTuple):
     """An effort, as in `kernels/probing.py`, and what a query then does on average."""
 
     log_threshold: float
+    far_log_threshold: float
     margin: float
     least_rows: float = 0.0
     lists: float = 0.0
@@ -42,16 +46,25 @@ def margin_for(miss: float) -> float:
     return edge + normal.pdf(edge) / normal.cdf(edge)
 
 
+def far_log_threshold(miss: float) -> float:
+    """For a query that lies far from its lists, or a filter that follows topic. It needs no measuring."""
+    return _FAR_LOG_THRESHOLD + _FAR_PER_HALVING * math.log2(0.05 / miss)
+
+
 def usual_step(target: float) -> Step:
     """For an index that has not been measured."""
     if target == 1:
-        return Step(math.inf, _MOST_MARGIN)
+        return Step(math.inf, math.inf, _MOST_MARGIN)
     miss = 1 - target
-    return Step(_USUAL_LOG_THRESHOLD + _PER_HALVING * math.log2(0.05 / miss), margin_for(miss / 2))
+    return Step(
+        _USUAL_LOG_THRESHOLD + _PER_HALVING * math.log2(0.05 / miss),
+        far_log_threshold(miss),
+        margin_for(miss / 2),
+    )
 
 
 class Calibration(NamedTuple):
-    """For each k, a ladder: float64 (steps, 6) rows of a falling miss rate and then a `Step`."""
+    """For each k, a ladder: float64 (steps, 7) rows of a falling miss rate and then a `Step`."""
 
     ladders: dict[int, Array]  # empty until measured
     queries: Array | None = None  # float32 (n, d): some of those that the user tuned with, to be used again
@@ -66,12 +79,20 @@ class Calibration(NamedTuple):
     def step(self, target: float | None, k: int) -> Step:
         """The least effort that reaches the target or, if none does, comes near the best there is."""
         target = target or DEFAULT_TARGET
-        if target == 1 or not self.ladders:
-            return usual_step(target)
         ks = sorted(self.ladders)
-        steps = np.array([_climb(self.ladders[each], 1 - target) for each in ks])
-        step = Step(*(float(np.interp(math.log(k), np.log(ks), column)) for column in steps.T))
-        return step._replace(margin=max(step.margin, margin_for(1 - target)))
+        if target == 1 or not ks:
+            step = usual_step(target)
+        else:
+            steps = np.array([_climb(self.ladders[each], 1 - target) for each in ks])
+            step = Step(*(float(np.interp(math.log(k), np.log(ks), column)) for column in steps.T))
+            step = step._replace(
+                far_log_threshold=max(step.far_log_threshold, far_log_threshold(1 - target)),
+                margin=max(step.margin, margin_for(1 - target)),
+            )
+        beyond = _PER_LOG_K * max(math.log(k / max([100, *ks])), 0)
+        return step._replace(
+            log_threshold=step.log_threshold + beyond, far_log_threshold=step.far_log_threshold + beyond
+        )
 
     def tree(self) -> Tree:
         return {"ladders": {str(k): ladder for k, ladder in self.ladders.items()}, "queries": self.queries}
@@ -79,7 +100,7 @@ class Calibration(NamedTuple):
     @classmethod
     def restore(cls, tree: Tree, d: int) -> Self:
         ladders = {
-            checks.integer(int(k), "k"): array_field(tree["ladders"], k, np.float64, None, 6)
+            checks.integer(int(k), "k"): array_field(tree["ladders"], k, np.float64, None, 7)
             for k in tree["ladders"]
         }
         if not all(len(ladder) and ladder.min() >= 0 and ladder.max() < 1e12 for ladder in ladders.values()):
@@ -98,6 +119,6 @@ def _climb(ladder: Array, miss: float) -> Array:
     left = np.maximum(ladder[:, 0] - floor, _RESOLUTION / 3)
     left *= 1 - 1e-9 * np.arange(len(left))  # strictly falling
     step = np.array([np.interp(-math.log(own), -np.log(left), column) for column in ladder[:, 1:].T])
-    step[0] += _PER_HALVING * max(math.log2(left[-1] / own), 0)
-    step[0] -= _PER_HALVING * max(math.log2(own / left[0]), 0)
+    step[:2] += _PER_HALVING * max(math.log2(left[-1] / own), 0)
+    step[:2] -= _PER_HALVING * max(math.log2(own / left[0]), 0)
     return step

@@ -84,6 +84,12 @@ class BinaryModel:
         return (2 if self.is_l2 else 1) * float(np.sqrt(self.noise))
 
     @cached_property
+    def length_per_scale(self) -> float:
+        """About how long a residual is for each unit of its scale. |W| is a code's typical cosine with it."""
+        cosine = min(float(np.linalg.norm(self.frame.columns.floats())), 1.0)
+        return max(cosine, 0.1) ** (1 - self.estimator.power)
+
+    @cached_property
     def origin(self) -> Array:
         return self.centroids.centre if self.is_l2 else np.zeros_like(self.centroids.centre)
 

@@ -3,7 +3,7 @@
 | Allowed rows | Form | A search costs |
 |---|---|---|
 | Few | A list of rows, rescored whole | Those rows |
-| Many, in nearly every list | A mask by row, consulted as lists are scanned | Nothing beforehand |
+| Many, spread evenly | A mask by row, consulted as lists are scanned | Nothing beforehand |
 | Others | Their slots marked, list by list | A pass over the rows, once |
 | Others, used often | Their codes packed into lists of their own | A slower pass, once; then less |
 
@@ -11,12 +11,13 @@ Marked and packed rows give the same results.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from ...base.arrays import Array
 from ...kernels.blocks import LIVE
-from ...kernels.filtering import is_everywhere
+from ...kernels.filtering import count_in_sample
 from ...kernels.pipeline import Scope
 from ...kernels.scan import Visible
 from ..protocol import ROWS_SEARCHED_WHOLE, Rows
@@ -24,6 +25,8 @@ from .arena import BlockLists
 
 _LEAST_MASKED_SHARE = 0.04  # below it, marking the rows costs a search less than consulting a mask
 _MOST_PACKED_SHARE = 0.25  # above it, marked blocks are full enough
+_SAMPLED_LISTS = 64
+_MOST_DISPERSION = 1.7  # the counts' variance over chance's: four standard errors above 1
 _ROWS_PACKED_PER_QUERY = 200  # packing this many rows takes about as long as it saves one query
 
 
@@ -35,6 +38,7 @@ class Restriction:
         self.count = allowed.count
         self.share = allowed.count / total
         self.halvings = round(-math.log2(self.share))
+        self.is_even = False  # whether each list holds its share, as if the rows were drawn at random
         self.nbytes = 0
         self._lists = lists
         self._unpaid = 0  # queries until packing has paid for itself; 0 for never
@@ -44,13 +48,24 @@ class Restriction:
             return
         if self.share >= _LEAST_MASKED_SHARE and self.count > ROWS_SEARCHED_WHOLE:
             mask = _as_mask(allowed, lists.count // lists.copies)
-            if is_everywhere(lists.lists, everything.spill, mask):
+            counts, sizes = np.empty((2, _SAMPLED_LISTS), np.int64)
+            count_in_sample(lists.lists, everything.spill, mask, counts, sizes)
+            if _is_even(counts, sizes):
+                self.is_even = True
                 self.nbytes = 0 if allowed.mask is not None else mask.nbytes
                 self.scope = Scope(visible=everything.replace(row_mask=mask, share=self.share))
                 return
-        self._show(lists.marked(allowed.rows))
+        marked = lists.marked(allowed.rows)
+        some = slice(None, None, len(marked.table) // (8 * _SAMPLED_LISTS) + 1)
+        self.is_even = _is_even(marked.table[some, LIVE], everything.table[some, LIVE])
+        self._show(marked)
         if self.share <= _MOST_PACKED_SHARE:
             self._unpaid = 1 + self.count // _ROWS_PACKED_PER_QUERY
+
+    @cached_property
+    def kind(self) -> tuple[int, bool, bool]:
+        """Filters of one kind take the same effort."""
+        return self.halvings, self.is_even, self.count <= ROWS_SEARCHED_WHOLE
 
     def _show(self, visible: Visible) -> None:
         filled = visible.table[:, LIVE] > 0
@@ -70,6 +85,14 @@ class Restriction:
             if len(marked.entries):
                 self._show(self._lists.packed(marked))
         return self.scope
+
+
+def _is_even(counts: Array, sizes: Array) -> bool:
+    """Whether lists of these `sizes` hold these `counts` of allowed rows as if by chance: a χ² test."""
+    total = int(sizes.sum())
+    share = int(counts.sum()) / max(total, 1)
+    deviations = counts - share * sizes
+    return total > 0 and float(deviations @ deviations) <= _MOST_DISPERSION * total * share * (1 - share)
 
 
 def _as_mask(allowed: Rows, rows: int) -> Array:

@@ -1,4 +1,4 @@
-"""Searching the inverted lists: from settings to an effort, and from there to one compiled call."""
+"""Searching the inverted lists: one compiled call, and the working space that it needs."""
 
 import math
 from collections.abc import Callable
@@ -13,21 +13,16 @@ from ...base.arrays import Array
 from ...kernels import pipeline
 from ...kernels.pipeline import DONE, NO_ROOM, Plan, Scope, Workspace
 from ...kernels.probing import Effort
-from ..calibration import DEFAULT_TARGET, Step
-from ..protocol import ROWS_SEARCHED_WHOLE, Settings, Surroundings
-from ..rerank import fixed_shortlist
+from ..calibration import Step
+from ..protocol import Settings, Surroundings
 from .arena import BlockLists
+from .effort import Efforts
 from .filtering import Restriction
 from .quantizer import Quantizer
 
-DEFAULT_K_FACTOR = 8.0
-
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
-_MOST_EFFORTS = 1024  # that are remembered
 _MOST_KEPT_BYTES = 64 << 20  # of working space that a thread keeps between searches
 _BYTES_PER_TASK = 1 << 31  # scanned between two chances for Ctrl-C
-FILTER_CAUTION = 0.35
-BATCH_PER_LIST = 1.3
 
 
 @cache
@@ -46,9 +41,8 @@ class ListSearcher:
     ) -> None:
         self._quantizer = quantizer
         self._lists = lists
-        self._default_nprobe = default_nprobe
         self._around = around
-        self._efforts: dict[Any, Effort] = {}
+        self._efforts = Efforts(quantizer, default_nprobe, around)
         self._everything = Scope(visible=lists.everything)
         self._workspaces = quantizer.workspaces
         self._d = len(quantizer.model.origin)
@@ -75,64 +69,6 @@ class ListSearcher:
 
     def restrict(self, allowed: Any) -> Restriction:
         return Restriction(self._lists, allowed, self._around.live_rows, self._around.vectors is not None)
-
-    def _effort_at(
-        self, step: Step, k: int, settings: Settings, widening: float = 1.0, least_probes: int = 0
-    ) -> Effort:
-        """The effort for one step of a calibration, except where `settings` fix a count.
-
-        A filter makes a query probe about `widening` times as many lists.
-        """
-        quantizer = self._quantizer
-        bounded = self._around.vectors is not None and settings.k_factor is None
-        if self._around.vectors is None or (bounded and settings.target_recall):
-            # Rounding moves a row by a few places. A row in two lists may take two.
-            shortlist = k + k // 4 + 6 if quantizer.copies == 1 else 2 * k + 4
-        else:
-            shortlist = fixed_shortlist(k, settings.k_factor, DEFAULT_K_FACTOR)
-            if quantizer.copies > 1:  # about one row in four is met twice
-                shortlist = max(shortlist + shortlist // 4, 2 * k)
-        if settings.nprobe is None:
-            shortlist = max(shortlist, 16)  # fewer rows would say too little of when to stop
-        nprobe = min(settings.nprobe or least_probes, quantizer.nlist)
-        lists = nprobe if settings.nprobe else max(nprobe, BATCH_PER_LIST * step.lists, 6)
-        return Effort(
-            k=k,
-            nprobe=nprobe,
-            typical_gap=quantizer.model.typical_gap,
-            threshold=0.0 if settings.nprobe else math.exp(min(step.log_threshold, 700)),
-            least_rows=step.least_rows,
-            batch=math.ceil(lists * widening),
-            shortlist=min(shortlist, self._around.live_rows * quantizer.copies),
-            code_error=quantizer.model.code_error * quantizer.model.spread,
-            margin=step.margin if bounded else 0.0,
-        )
-
-    def _effort(self, k: int, settings: Settings, allowed: Restriction | None) -> Effort:
-        if allowed is None:
-            key: Any = k, settings
-            available = self._around.live_rows
-        else:  # filters of like size share an effort
-            available = allowed.count
-            key = k, settings, allowed.halvings, available <= ROWS_SEARCHED_WHOLE
-        if (effort := self._efforts.get(key)) is not None:
-            return effort
-
-        calibration = self._around.calibration
-        step = calibration.step(settings.target_recall, k)
-        # With no target named, the default counts are a floor.
-        least_probes = 0 if settings.target_recall else self._default_nprobe
-        widening = 1.0 if allowed is None else 2 ** (allowed.halvings / 2)
-        if widening > 1:
-            step = Step(
-                step.log_threshold + FILTER_CAUTION, step.margin, step.least_rows / widening
-            )._replace(lists=step.lists)
-        if allowed is not None and available <= ROWS_SEARCHED_WHOLE:
-            settings = settings._replace(nprobe=self._quantizer.nlist)
-        if len(self._efforts) >= _MOST_EFFORTS:
-            self._efforts.clear()
-        effort = self._efforts[key] = self._effort_at(step, k, settings, widening, least_probes)
-        return effort
 
     def _run(
         self, plan: Plan, effort: Effort, scope: Scope, x: Array, pulled: Array, scores: Array, rows: Array
@@ -161,7 +97,7 @@ class ListSearcher:
         self, mapped: Array, k: int, settings: Settings, allowed: Restriction | None
     ) -> tuple[Array, Array]:
         scope = self._everything if allowed is None else allowed.scope_for(len(mapped))
-        return self._search(self._plan, self._effort(k, settings, allowed), scope, mapped)
+        return self._search(self._plan, self._efforts.of(k, settings, allowed), scope, mapped)
 
     def try_step(self, mapped: Array, k: int, step: Step, visible: Array) -> tuple[Array, Array]:
         """Search with one step's effort among the rows that the bool (rows,) mask shows, most of them.
@@ -169,7 +105,7 @@ class ListSearcher:
         Returns the int64 (n, k) rows found, and the totals of `Plan`.
         """
         scope = Scope(visible=self._lists.everything.replace(row_mask=visible.view(np.uint8)))
-        effort = self._effort_at(step, k, Settings(target_recall=DEFAULT_TARGET))
+        effort = self._efforts.for_trial(step, k)
         plan = self._plan.replace(totals=np.zeros(3, np.int64))
         return self._search(plan, effort, scope, mapped)[1], plan.totals
 
@@ -182,11 +118,13 @@ class ListSearcher:
         scope = self._everything if allowed is None else allowed.scope_for(count)
         distances = np.empty((count, k), _FLOAT32)
         ids = np.empty((count, k), _INT64)
-        status = self._run(self._direct_plan, self._effort(k, settings, allowed), scope, x, x, distances, ids)
+        status = self._run(
+            self._direct_plan, self._efforts.of(k, settings, allowed), scope, x, x, distances, ids
+        )
         return (distances, ids) if status == DONE else None
 
     def queries_per_task(self, k: int, settings: Settings, allowed: Restriction | None) -> int:
-        effort = self._effort(k, settings, allowed)
+        effort = self._efforts.of(k, settings, allowed)
         share = min(max(effort.nprobe, 4 * effort.batch) / self._quantizer.nlist, 1)
         scanned = self._lists.lists.blocks.nbytes * (1 if effort.threshold > 1e9 else share)
         return int(_BYTES_PER_TASK // (scanned + 1000 * effort.shortlist))

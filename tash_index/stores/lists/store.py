@@ -12,8 +12,9 @@ from ...kernels.decode import decode_at
 from ...storage import Tree
 from ..protocol import Layout, Settings, Surroundings
 from .arena import BlockLists
+from .effort import DEFAULT_K_FACTOR
 from .quantizer import Quantizer
-from .searching import DEFAULT_K_FACTOR, ListSearcher
+from .searching import ListSearcher
 
 
 def default_nprobe(nlist: int) -> int:

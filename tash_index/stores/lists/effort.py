@@ -1,0 +1,99 @@
+"""From a search's k, settings and filter to how far the kernels go."""
+
+import math
+from typing import Any
+
+from ...kernels.probing import Effort
+from ..calibration import DEFAULT_TARGET, Step
+from ..protocol import ROWS_SEARCHED_WHOLE, Settings, Surroundings
+from ..rerank import fixed_shortlist
+from .filtering import Restriction
+from .quantizer import Quantizer
+
+DEFAULT_K_FACTOR = 8.0
+
+_MOST_EFFORTS = 1024  # that are remembered
+_RANKED_PER_PROBED = 1.3  # lists ranked at first, for each that a query probes on average
+_LEAST_JUDGED = 16  # rows of a shortlist: fewer would say too little of when to stop
+# A filter that is spread evenly needs less confidence, since its few rows come from many lists. This much
+# for each halving of its share is two thirds of what the real sets allowed.
+_RELIEF_PER_HALVING = 0.3
+
+
+class Efforts:
+    """Valid until the collection changes."""
+
+    def __init__(self, quantizer: Quantizer, default_nprobe: int, around: Surroundings) -> None:
+        self._quantizer = quantizer
+        self._default_nprobe = default_nprobe
+        self._around = around
+        self._known: dict[Any, Effort] = {}
+
+    def of(self, k: int, settings: Settings, allowed: Restriction | None) -> Effort:
+        key = k, settings, allowed and allowed.kind
+        if (effort := self._known.get(key)) is None:
+            if len(self._known) >= _MOST_EFFORTS:
+                self._known.clear()
+            effort = self._known[key] = self._planned(k, settings, allowed)
+        return effort
+
+    def _planned(self, k: int, settings: Settings, allowed: Restriction | None) -> Effort:
+        step = self._around.calibration.step(settings.target_recall, k)
+        far = step.far_log_threshold
+        if allowed is None or not allowed.halvings:
+            pass
+        elif allowed.is_even:
+            relief = _RELIEF_PER_HALVING * allowed.halvings
+            step = step._replace(log_threshold=step.log_threshold - relief, far_log_threshold=far - relief)
+        else:  # the allowed rows may all lie far from the query
+            step = step._replace(log_threshold=max(step.log_threshold, far))
+        if allowed is not None:
+            widening = 2 ** (allowed.halvings / 2)
+            step = step._replace(least_rows=step.least_rows / widening, lists=step.lists * widening)
+            if allowed.count <= ROWS_SEARCHED_WHOLE:
+                settings = settings._replace(nprobe=self._quantizer.nlist)
+        return self._at(step, k, settings, 0 if allowed is None else allowed.halvings)
+
+    def for_trial(self, step: Step, k: int) -> Effort:
+        return self._at(step, k, Settings(target_recall=DEFAULT_TARGET), 0)
+
+    def _at(self, step: Step, k: int, settings: Settings, halvings: int) -> Effort:
+        """One step of a calibration, but for any counts that are set. With no target, the defaults are a floor."""
+        model = self._quantizer.model
+        nprobe = min(
+            settings.nprobe or (0 if settings.target_recall else self._default_nprobe), self._quantizer.nlist
+        )
+        lists = nprobe * 2 ** (halvings / 2)
+        # Lists of varied length have no centroids to be far from.
+        far = step.log_threshold if model.shells else max(step.far_log_threshold, step.log_threshold)
+        has_margin = self._around.vectors is not None and settings.k_factor is None
+        return Effort(
+            k=k,
+            nprobe=nprobe,
+            typical_gap=model.typical_gap,
+            threshold=0.0 if settings.nprobe else _exp(step.log_threshold),
+            far_threshold=_exp(far),
+            least_rows=0.0 if settings.nprobe else step.least_rows,
+            batch=math.ceil(lists if settings.nprobe else max(lists, _RANKED_PER_PROBED * step.lists, 6)),
+            shortlist=self._shortlist(k, settings),
+            code_error=model.code_error * model.spread,
+            length_per_scale=model.length_per_scale,
+            margin=step.margin if has_margin else 0.0,
+        )
+
+    def _shortlist(self, k: int, settings: Settings) -> int:
+        copies = self._quantizer.copies
+        if self._around.vectors is None or (settings.k_factor is None and settings.target_recall):
+            # Rounding moves a row by a few places. A row in two lists may take two.
+            length = k + k // 4 + 6 if copies == 1 else 2 * k + 4
+        else:
+            length = fixed_shortlist(k, settings.k_factor, DEFAULT_K_FACTOR)
+            if copies > 1:  # about one row in four is met twice
+                length = max(length + length // 4, 2 * k)
+        if settings.nprobe is None:
+            length = max(length, _LEAST_JUDGED)
+        return min(length, self._around.live_rows * copies)
+
+
+def _exp(log_threshold: float) -> float:
+    return math.exp(min(log_threshold, 300))  # which no query reaches, and which can still be multiplied
