@@ -54,6 +54,7 @@ class Effort(Record):
     least_rows: float  # to scan in any case
     batch: int  # lists to rank at first
     shortlist: int
+    needed: int  # rows without which more lists are scanned, however many have been
     code_error: float  # an estimate's standard error, per unit of scale and of the query's residual
     length_per_scale: float  # a row's residual is about this times its scale
     margin: float  # standard errors, as in `rescoring.py`; 0 to rescore the shortlist and no more
@@ -184,7 +185,7 @@ def probe_lists(router: Router, route: Route, effort: Effort, visible: Visible, 
     probing.count = 0
     probing.rows = 0
     least_probes = _fixed_probes(router, route, effort, visible.share)
-    least_rows = most_rows = greater(effort.least_rows, effort.shortlist)
+    least_rows = most_rows = greater(effort.least_rows, effort.needed)
     while True:
         before = probing.count
         while probing.count < least_probes or probing.rows < most_rows:
@@ -205,7 +206,7 @@ def probe_lists(router: Router, route: Route, effort: Effort, visible: Visible, 
         start = scan.scanned * BLOCK
         scan_planned(scan, visible.blocks, route.tables)
         offer(best, scan.estimates, start, scan.scanned * BLOCK)
-        if best.count < best.size:  # a filter has hidden these lists' rows
+        if best.count < effort.needed:  # a filter has hidden these lists' rows
             least_rows = most_rows = 2 * probing.rows + 1
         elif effort.threshold:
             _survey(router, route, effort, visible, probing)

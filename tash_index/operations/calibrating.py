@@ -25,6 +25,8 @@ _MARGINS = (1.0, 1.5, 2.0, 2.6, 3.3, 4.2, 5.4)
 _LOG_THRESHOLD_FOR_MARGINS = 4.0  # a recall of about 0.9: most neighbours are there to be rescored
 _RESCORING_SHARE = 0.4  # of the misses allowed, that rescoring may cause; the cost is flat around it
 _FIRST_ROUND = 0.7  # of the rows that the step before scanned, which every query then scans at once
+_QUERIES_FOR_MARGINS = 400
+_ENOUGH = 0.005  # a miss rate beyond which effort is extrapolated: higher steps cost more than all the rest
 _NEGLIGIBLE = 0.001  # of recall
 _LUCK = 1.0  # standard errors added to a miss rate
 _BLENDS_SLACK = 0.008  # how far below the target unusual queries may fall
@@ -37,16 +39,20 @@ def calibrate(collection: Collection, trial: Trial, ks: list[int]) -> dict[int, 
     """The ladders of a `Calibration`, for those of the `ks` that the trial can judge."""
     searcher = collection.searcher()
     assert isinstance(searcher, ListSearcher)
+    judging = {k: trial.chosen_for(k) for k in sorted({min(k, trial.count) for k in ks})}
+    judging = {k: chosen for k, chosen in judging.items() if not trial.is_blend[chosen].all()}
+    if not judging:
+        return {}
+    margin_of: Callable[[float], float] = margin_for
+    if collection.vectors is not None:
+        k = min(judging, key=lambda k: abs(math.log(k / 10)))  # margins hardly depend on k
+        margin_of = _margins(_measuring(searcher, trial, judging[k][:_QUERIES_FOR_MARGINS], k))
     ladders = {}
-    for number in progress.rounds("Calibrating", len(ks)):
-        k = min(ks[number], trial.count)
-        chosen = trial.chosen_for(k)
-        is_blend = trial.is_blend[chosen]
-        if is_blend.all():
-            continue
-        measure = _measuring(searcher, trial, chosen, k)
-        margin_of = margin_for if collection.vectors is None else _margins(measure)
-        ladders[k] = _ladder(measure, is_blend, margin_of, collection.trained_store("calibrating").nlist)
+    with progress.bar("Calibrating", len(judging)) as advance:
+        for k, chosen in judging.items():
+            measure = _measuring(searcher, trial, chosen, k)
+            ladders[k] = _ladder(measure, trial.is_blend[chosen], margin_of, trial.rounding_loss(chosen, k))
+            advance(1)
     return ladders
 
 
@@ -70,7 +76,7 @@ def _margins(measure: Measure) -> Callable[[float], float]:
     recalls: list[float] = []
     for margin in _MARGINS:
         recalls.append(float(measure(Step(_LOG_THRESHOLD_FOR_MARGINS, 0.0, margin))[0].mean()))
-        if len(recalls) > 2 and recalls[-1] - recalls[-2] < _NEGLIGIBLE:
+        if len(recalls) > 2 and recalls[-1] - recalls[-2] < 3 * _NEGLIGIBLE:
             break
     losses = (
         max(recalls) - np.maximum.accumulate(recalls) + _NEGLIGIBLE * 0.3 ** np.arange(1, len(recalls) + 1)
@@ -83,7 +89,8 @@ def _margins(measure: Measure) -> Callable[[float], float]:
     return margin_of
 
 
-def _ladder(measure: Measure, is_blend: Array, margin_of: Callable[[float], float], nlist: int) -> Array:
+def _ladder(measure: Measure, is_blend: Array, margin_of: Callable[[float], float], floor: float) -> Array:
+    """`floor` is the miss rate that no effort can get below, as far as is known."""
     rungs: list[list[float]] = []
     misses: list[float] = []  # of the usual queries
     expected = 0.3
@@ -104,9 +111,9 @@ def _ladder(measure: Measure, is_blend: Array, margin_of: Callable[[float], floa
             blends = 1 - recalls[is_blend].mean() - _BLENDS_SLACK
             miss = float(np.clip(blends, miss, min(2 * miss, miss + _MOST_FOR_BLENDS)))
         rungs.append([miss, *step._replace(lists=lists, rescored=rescored)])
-        expected = min(expected / 1.3, max(misses[-1] / 2, _NEGLIGIBLE))
-        flat = len(misses) > 4 and misses[-3] - misses[-1] < 2 * _NEGLIGIBLE and log_threshold >= 7
-        if miss < 3 * _NEGLIGIBLE or flat or (lists == nlist and expected <= _NEGLIGIBLE):
+        expected = min(expected / 1.3, max((misses[-1] - floor) / 2, _NEGLIGIBLE))
+        is_flat = len(misses) > 4 and misses[-3] - misses[-1] < 2 * _NEGLIGIBLE
+        if 1 - usual.mean() - floor < _ENOUGH or is_flat:
             break
     ladder = np.array(rungs)
     ladder[:, 0] = np.maximum.accumulate(ladder[::-1, 0])[::-1]  # luck must not make a low step look good

@@ -11,8 +11,8 @@ from ..encoder.lists.kmeans import cluster_each, split_by_list
 from ..encoder.lists.model import trailer
 from ..stores.lists.store import InvertedStore
 
-SWOLLEN = 3.0  # times the ideal size; fresh lists hardly ever reach it
-EMPTIED = 0.15
+_SWOLLEN = 3.0  # times the ideal size; fresh lists hardly ever reach it
+_EMPTIED = 0.15
 
 _ROWS_PER_NEW_LIST = 64  # that clustering looks at
 _MOST_NEW_LISTS = 512  # from one list in one step; clustering takes time in their square
@@ -27,11 +27,11 @@ class Imbalance(NamedTuple):
 
     @property
     def swollen(self) -> Array:
-        return self.sizes > SWOLLEN * self.ideal
+        return self.sizes > _SWOLLEN * self.ideal
 
     @property
     def emptied(self) -> Array:
-        return self.sizes < EMPTIED * self.ideal
+        return self.sizes < _EMPTIED * self.ideal
 
 
 def imbalance_of(collection: Collection) -> Imbalance | None:

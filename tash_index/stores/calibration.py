@@ -20,7 +20,7 @@ _FAR_PER_HALVING = 0.7
 _PER_LOG_K = 0.65  # beyond the largest k that was measured: what text embeddings need from 100 to 1,000
 _MOST_MARGIN = 6.0
 _KEPT_QUERIES = 500
-_RESOLUTION = 0.003  # of a measured miss rate
+_RESOLUTION = 0.005  # of a measured miss rate
 _LEAST_OWN_SHARE = 0.25  # of the misses allowed, left to the search when the stored vectors lose the rest
 
 

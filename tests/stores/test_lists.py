@@ -72,9 +72,10 @@ def many_lists(request):
     if not in_groups:
         return filled(x, nlist=150, metric=metric, rerank="sq8")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(quantizer, "GROUP_ROWS", 1000)
-        patch.setattr(quantizer, "LEAST_ROWS", 32)
-        patch.setattr(quantizer, "LEAST_GROUPED_LISTS", 100)
+        patch.setattr(quantizer, "_GROUPED_ROWS", 1000)
+        patch.setattr(quantizer, "_GROUPED_BYTES", 0)
+        patch.setattr(quantizer, "_LEAST_ROWS_PER_GROUPED_LIST", 32)
+        patch.setattr(quantizer, "_LEAST_GROUPED_LISTS", 100)
         index = filled(x, metric=metric)
     assert index._collection.store.quantizer.copies == 2
     return index

@@ -51,7 +51,7 @@ def train_model(
             model = replace(model, centroids=clustering.centroids)
         elif shells is None:
             model = replace(model, typical_gap=_typical_gap(model.centroids, x[held_out]))
-        model = with_best_estimator(model, x, clustering, rng)
+        model = with_best_estimator(model, x, clustering, recipe.reranked, rng)
 
         some = sample_rows(np.arange(len(clustering.rows)), 256, rng)
         codes = model.encode(x[clustering.rows[some]], clustering.lists[some, None])

@@ -40,19 +40,18 @@ class Efforts:
     def _planned(self, k: int, settings: Settings, allowed: Restriction | None) -> Effort:
         step = self._around.calibration.step(settings.target_recall, k)
         far = step.far_log_threshold
-        if allowed is None or not allowed.halvings:
-            pass
-        elif allowed.is_even:
-            relief = _RELIEF_PER_HALVING * allowed.halvings
+        halvings = 0 if allowed is None else allowed.halvings
+        if allowed is not None and allowed.is_even:
+            relief = _RELIEF_PER_HALVING * halvings
             step = step._replace(log_threshold=step.log_threshold - relief, far_log_threshold=far - relief)
-        else:  # the allowed rows may all lie far from the query
+        elif halvings:  # the allowed rows may all lie far from the query
             step = step._replace(log_threshold=max(step.log_threshold, far))
         if allowed is not None:
-            widening = 2 ** (allowed.halvings / 2)
+            widening = 2 ** (halvings / 2)
             step = step._replace(least_rows=step.least_rows / widening, lists=step.lists * widening)
             if allowed.count <= ROWS_SEARCHED_WHOLE:
                 settings = settings._replace(nprobe=self._quantizer.nlist)
-        return self._at(step, k, settings, 0 if allowed is None else allowed.halvings)
+        return self._at(step, k, settings, halvings)
 
     def for_trial(self, step: Step, k: int) -> Effort:
         return self._at(step, k, Settings(target_recall=DEFAULT_TARGET), 0)
@@ -67,6 +66,7 @@ class Efforts:
         # Lists of varied length have no centroids to be far from.
         far = step.log_threshold if model.shells else max(step.far_log_threshold, step.log_threshold)
         has_margin = self._around.vectors is not None and settings.k_factor is None
+        shortlist = self._shortlist(k, settings)
         return Effort(
             k=k,
             nprobe=nprobe,
@@ -75,7 +75,8 @@ class Efforts:
             far_threshold=_exp(far),
             least_rows=0.0 if settings.nprobe else step.least_rows,
             batch=math.ceil(lists if settings.nprobe else max(lists, _RANKED_PER_PROBED * step.lists, 6)),
-            shortlist=self._shortlist(k, settings),
+            shortlist=shortlist,
+            needed=k if settings.nprobe and self._around.vectors is None else shortlist,
             code_error=model.code_error * model.spread,
             length_per_scale=model.length_per_scale,
             margin=step.margin if has_margin else 0.0,

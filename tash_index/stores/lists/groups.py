@@ -14,9 +14,9 @@ from ...kernels.route import Router
 from ...storage import Tree
 from .arena import BlockLists
 
-GROUPS_PER_ROOT = 1.5
-LEAST_SCANNED = 8.0
-SCANNED_PER_LIST = 16.0
+# Per square root of the number of lists: the groups, and the centroids that every query scans. It scans
+# more for each list that it scores. Halving either number scanned, or doubling it, was slower on text.
+_GROUPS_PER_ROOT, _SCANNED_PER_ROOT, _SCANNED_PER_LIST = 1.5, 8.0, 16.0
 
 
 class Groups(NamedTuple):
@@ -30,7 +30,7 @@ class Groups(NamedTuple):
         points = fine.centre + fine.centred
         if fine.spherical:  # lists rank by angle
             points /= np.maximum(np.sqrt(squared_lengths(points)), 1e-15)[:, None]
-        count = min(round(GROUPS_PER_ROOT * math.sqrt(fine.count)), fine.count)
+        count = min(round(_GROUPS_PER_ROOT * math.sqrt(fine.count)), fine.count)
         found = kmeans(
             points, np.arange(fine.count), count, fine.spherical, np.random.default_rng(0), nested=True
         ).centroids
@@ -55,8 +55,8 @@ class Groups(NamedTuple):
             groups=self.members.everything,
             centroids=centroids,
             starts=fine.int7.starts(),
-            least_groups=math.ceil(LEAST_SCANNED * math.sqrt(fine.count) / group_size),
-            groups_per_list=SCANNED_PER_LIST / group_size,
+            least_groups=math.ceil(_SCANNED_PER_ROOT * math.sqrt(fine.count) / group_size),
+            groups_per_list=_SCANNED_PER_LIST / group_size,
         )
 
     def tree(self) -> Tree:

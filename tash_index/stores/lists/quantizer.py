@@ -23,12 +23,15 @@ from .groups import Groups
 
 _LEAST_ROWS_PER_LIST = 32  # of training rows: with fewer, centroids follow single rows
 _FIRST_SHORTLIST, _FIRST_VISITS = 256, 4096  # what a thread's working space starts with; it grows on demand
-SECOND_CANDIDATES = 12
-ORTHOGONALITY = 2.5
-ROOTS = 11.0
-LEAST_ROWS = 64
-GROUP_ROWS = 100_000
-LEAST_GROUPED_LISTS = 512
+
+# Groups and second lists. The figures are the fastest that a sweep on text embeddings and SIFT found; speed
+# is flat around each.
+_GROUPED_ROWS = 100_000  # fewer are scanned faster than groups are
+_GROUPED_BYTES = 250_000  # of centroids: a product with fewer costs less than groups do
+_LEAST_GROUPED_LISTS = 512
+_LISTS_PER_ROOT, _LEAST_ROWS_PER_GROUPED_LIST = 11, 64
+_SECOND_CANDIDATES = 12
+_ORTHOGONALITY = 2.5  # SOAR's λ
 
 
 def flat_nlist(layout: Layout, rows: int) -> float:
@@ -38,9 +41,13 @@ def flat_nlist(layout: Layout, rows: int) -> float:
 
 def grouped_nlist(layout: Layout, rows: int) -> float:
     """The lists if they are found through groups; 0 for an index that has no use for those."""
-    if not layout.manages_lists or rows < GROUP_ROWS:
+    if (
+        not layout.manages_lists
+        or rows < _GROUPED_ROWS
+        or flat_nlist(layout, rows) * layout.d < _GROUPED_BYTES
+    ):
         return 0
-    return min(ROOTS * math.sqrt(rows), rows / LEAST_ROWS)
+    return min(_LISTS_PER_ROOT * math.sqrt(rows), rows / _LEAST_ROWS_PER_GROUPED_LIST)
 
 
 def _routing(model: BinaryModel) -> Routing:
@@ -71,7 +78,7 @@ class Quantizer:
             layout.metric,
             layout.nbits,
             nlist,
-            grouped if grouped >= LEAST_GROUPED_LISTS else 0,
+            grouped if grouped >= _LEAST_GROUPED_LISTS else 0,
             reranked,
             layout.seed,
         )
@@ -113,8 +120,8 @@ class Quantizer:
         if self.copies == 1:
             return self._routing.nearest(x)[0]
         centroids = self.model.centroids
-        candidates = self._routing.nearest(x, min(1 + SECOND_CANDIDATES, self.nlist))[0]
-        choose_second(x, centroids.centre, centroids.centred, ORTHOGONALITY, candidates)
+        candidates = self._routing.nearest(x, min(1 + _SECOND_CANDIDATES, self.nlist))[0]
+        choose_second(x, centroids.centre, centroids.centred, _ORTHOGONALITY, candidates)
         return candidates[:, :2].copy()
 
     def encode(self, x: Array) -> Array:
