@@ -61,6 +61,8 @@ class Collection:
     calibration: Calibration = field(default_factory=lambda: Calibration({}))  # of the store's model
     holds_decoded: bool = False  # some vectors came from another index's codes, so they are not the truth
     filters: dict[Any, Any] = field(default_factory=dict, init=False)  # dropped on a change
+    # The settings and k of the latest direct search, and its call, which the next may repeat as it is.
+    last_call: tuple[Any, Any, Any] = field(default=(None, None, None), init=False)
     _searcher: Searcher | None = field(default=None, init=False)
 
     @classmethod
@@ -86,6 +88,11 @@ class Collection:
             else:
                 self._searcher = self.store.searcher(around)
         return self._searcher
+
+    def _forget_searches(self) -> None:
+        self.filters.clear()
+        self.last_call = None, None, None
+        self._searcher = None
 
     def encode(self, x: Array) -> Encoded:
         return self._encode(len(x), x.__getitem__, None)
@@ -139,8 +146,7 @@ class Collection:
         before = table.rows, table.next_id, table.columns
         self.check_room(len(ids))
         supervision = self._prepare_removal(replaced, ids) if len(replaced) else self.supervision
-        self.filters.clear()
-        self._searcher = None
+        self._forget_searches()
         try:
             if len(ids):
                 table.append(ids, keys, columns)
@@ -170,8 +176,7 @@ class Collection:
         return self.supervision.without(ids[~np.isin(ids, returning_ids)] if len(returning_ids) else ids)
 
     def _remove(self, rows: Array, supervision: Supervision) -> None:
-        self.filters.clear()
-        self._searcher = None
+        self._forget_searches()
         if self.store is not None:
             self.store.remove(rows)
         self.ids.remove(rows)

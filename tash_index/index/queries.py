@@ -121,12 +121,14 @@ class Queries(IndexState):
             settings, filter = self._settings_and_filter(params, filter)
         with self._lock.reading():
             collection = self._collection
-            if filters is None:
-                results = self._found(
-                    collection, settings, x, k, None if filter is None else select(collection, filter)
-                )
-            else:
+            last_settings, last_k, call = collection.last_call
+            if filters is not None:
                 results = self._each(self._found, collection, settings, x, k, filter, filters)
+            elif filter is not None:
+                results = self._found(collection, settings, x, k, select(collection, filter))
+            else:
+                is_repeat = settings is last_settings and k is last_k
+                results = (is_repeat and call(x)) or self._found(collection, settings, x, k, None)
         return results if D is None and I is None else _deliver(results, D=D, I=I)
 
     def query(

@@ -12,7 +12,7 @@ and many where they do not, whatever the estimates' bias.
 import numpy as np
 
 from ..base.arrays import Array
-from .blocks import BLOCK
+from .blocks import BLOCK, SIDE_BYTES
 from .estimates import BLOCK_NUMBER, PROBE, estimate_exactly
 from .probing import Effort, Probing, standard_error
 from .rerank import COSINE, MAPPED_COSINE, Query, Vectors, score_rows
@@ -20,7 +20,7 @@ from .scan import Visible, row_of, visit_of
 from .select import INFINITY, LANES, LARGEST, STRETCH, ZERO, Shortlist, cutoff, gather, trim
 from .simd.compiler import compact, inline
 from .simd.records import Record, array
-from .simd.vector import lesser, reinterpret, splat, store
+from .simd.vector import lesser, prefetch, reinterpret, splat, store
 from .tables import Tables
 
 FEWEST_RESULTS = 8  # kept while rescoring: fewer would say too little of the estimates' errors
@@ -67,8 +67,10 @@ def _take_pile(visible: Visible, probing: Probing, margin: float, rescoring: Res
         _is_new(seen, results.labels[i] >> 32)
 
     rows = rescoring.rows
+    scales_at = visible.blocks.shape[1] - BLOCK * SIDE_BYTES
     for i in range(pile.count):  # on its own, so that these cache misses overlap
         rows[i] = row_of(probing.scan, visible, pile.labels[i])
+        prefetch(visible.blocks[visit_of(probing.scan, pile.labels[i])[BLOCK_NUMBER]], scales_at)
     kept = 0
     for i in range(pile.count):
         label = pile.labels[i]

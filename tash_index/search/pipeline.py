@@ -18,7 +18,6 @@ WORST_SCORE = np.finfo(np.float32).max
 _MOST_QUERIES = 512  # in a task: few enough that threads finish together
 _LEAST_SHARED_QUERIES = 8  # fewer are answered sooner than another thread wakes
 _MOST_DIRECT_K = 4096
-_FLOAT32 = np.dtype(np.float32)
 
 
 def _restriction(collection: Collection, selection: Selection | None) -> Any:
@@ -36,16 +35,24 @@ def search_directly(
 
     The results are those of `Search`. None for anything unusual, bad input included, which is left to that.
     """
-    if type(x) is not np.ndarray or x.dtype != _FLOAT32 or x.ndim != 2 or type(k) is not int:
-        return None
-    flags = x.flags
-    if not (flags.c_contiguous and flags.aligned and 0 < len(x) <= _LEAST_SHARED_QUERIES):
+    if (
+        type(x) is not np.ndarray
+        or x.ndim != 2
+        or not 0 < len(x) <= _LEAST_SHARED_QUERIES
+        or type(k) is not int
+    ):
         return None
     available = collection.ntotal if selection is None else selection.count
     if not 0 < k <= available or k > _MOST_DIRECT_K or collection.space.is_learned:
         return None
-    allowed = None if selection is None else _restriction(collection, selection)
-    return collection.searcher().search_directly(x, k, parameters.settings, allowed)
+    call = collection.searcher().direct_call(
+        len(x), k, parameters.settings, _restriction(collection, selection)
+    )
+    if call is None:
+        return None
+    if selection is None:
+        collection.last_call = parameters, k, call
+    return call(x)
 
 
 class Search:

@@ -20,7 +20,9 @@ _NOISE_COVERED = 1.5  # standard errors, which found 0.98 of exact copies of tex
 _CLEARANCE = 3.0  # standard errors: noise alone seldom puts a row so far ahead of the k-th
 
 
-def allowances(collection: Collection, x: Array, scores: Array, nearest: Array, bound: np.float32) -> Array | int:
+def allowances(
+    collection: Collection, x: Array, scores: Array, nearest: Array, bound: np.float32
+) -> Array | int:
     """float32 (n,): what to add to `bound` for each of the (n, d) queries.
 
     `scores` are the (n, k) best of a search, ascending, and `nearest` the (n,) rows with the first of them.
@@ -54,7 +56,9 @@ def allowances(collection: Collection, x: Array, scores: Array, nearest: Array, 
     in_a_crowd = shrinkage - _CROWDING * model.noise / gains * spans
     # Well short of the crowd, a wider cut lets in no strangers, so it can take in the noise too.
     errors = np.sqrt(model.noise) * spans
-    in_the_clear = np.minimum(shrinkage + _NOISE_COVERED * errors, scores[:, -1] - _CLEARANCE * errors - bound)
+    in_the_clear = np.minimum(
+        shrinkage + _NOISE_COVERED * errors, scores[:, -1] - _CLEARANCE * errors - bound
+    )
     allowance = np.maximum(np.maximum(in_a_crowd, in_the_clear), 0)
     # Where noise outweighs shrinkage, as with long codes, a range holds just what `search` puts in it.
     return np.where(shrinkage > errors, allowance, 0).astype(np.float32)

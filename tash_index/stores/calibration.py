@@ -14,7 +14,7 @@ DEFAULT_TARGET = 0.95
 
 # Halving the share of neighbours that are missed takes about this much more of the threshold's logarithm.
 _PER_HALVING = 1.0
-# These reach recall 0.95: for queries far from every list, and on the hardest sets that the rule was tried on.
+# These reach recall 0.95: for queries far from every list, and on the hardest sets that were tried.
 _FAR_LOG_THRESHOLD, _USUAL_LOG_THRESHOLD = 4.9, 6.2
 _FAR_PER_HALVING = 0.7
 _PER_LOG_K = 0.65  # beyond the largest k that was measured: what text embeddings need from 100 to 1,000

@@ -7,6 +7,7 @@ ascend: the squared distance for "l2", minus the inner product for "ip" and "cos
 The index locks: methods that change a store run alone, the others from many threads at once.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from ..base.arrays import Array
@@ -17,6 +18,9 @@ from .calibration import Calibration
 from .rerank import RerankStore
 
 ROWS_SEARCHED_WHOLE = 2048  # a filter that allows no more is searched exhaustively
+
+# From unchecked queries to the user's distances and ids, or to None unless they are good float32 ones.
+DirectCall = Callable[[Any], tuple[Array, Array] | None]
 
 
 class Layout(NamedTuple):
@@ -79,13 +83,8 @@ class Searcher(Protocol):
     def search(self, mapped: Array, k: int, settings: Settings, allowed: Any) -> tuple[Array, Array]:
         """float32 scores and int64 rows, each (n, k), for (n, d) queries in the space, on this thread."""
 
-    def search_directly(
-        self, x: Array, k: int, settings: Settings, allowed: Any
-    ) -> tuple[Array, Array] | None:
-        """The user's distances and ids for a few unchecked float32 (n, any) queries, under no learned map.
-
-        None if a query is bad, or if the searcher has no quicker way than `search`.
-        """
+    def direct_call(self, count: int, k: int, settings: Settings, allowed: Any) -> DirectCall | None:
+        """For `count` queries under no learned map; None if there is no quicker way than `search`."""
 
     def queries_per_task(self, k: int, settings: Settings, allowed: Any) -> int:
         """How many queries take a fraction of a second, so that Ctrl-C need not wait longer."""

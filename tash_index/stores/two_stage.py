@@ -72,7 +72,7 @@ class TwoStageSearcher:
         assert self._rescorer is not None
         return self._rescorer.best(mapped, candidates, k)
 
-    def search_directly(self, x: Array, k: int, settings: Settings, allowed: _Allowed | None) -> None:
+    def direct_call(self, count: int, k: int, settings: Settings, allowed: _Allowed | None) -> None:
         return None
 
     def queries_per_task(self, k: int, settings: Settings, allowed: _Allowed | None) -> int:

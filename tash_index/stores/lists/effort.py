@@ -40,6 +40,8 @@ class Efforts:
     def _planned(self, k: int, settings: Settings, allowed: Restriction | None) -> Effort:
         step = self._around.calibration.step(settings.target_recall, k)
         far = step.far_log_threshold
+        if self._quantizer.was_split:  # a dense patch is harder than the average that calibration measures
+            step = step._replace(log_threshold=max(step.log_threshold, far))
         halvings = 0 if allowed is None else allowed.halvings
         if allowed is not None and allowed.is_even:
             relief = _RELIEF_PER_HALVING * halvings
@@ -57,7 +59,7 @@ class Efforts:
         return self._at(step, k, Settings(target_recall=DEFAULT_TARGET), 0)
 
     def _at(self, step: Step, k: int, settings: Settings, halvings: int) -> Effort:
-        """One step of a calibration, but for any counts that are set. With no target, the defaults are a floor."""
+        """One step's effort, but for any counts that are set. With no target, the defaults are a floor."""
         model = self._quantizer.model
         nprobe = min(
             settings.nprobe or (0 if settings.target_recall else self._default_nprobe), self._quantizer.nlist

@@ -57,10 +57,13 @@ def _routing(model: BinaryModel) -> Routing:
 class Quantizer:
     """A row's standalone code is `copies` codes end to end, that of its nearest list first."""
 
-    def __init__(self, model: BinaryModel, groups: Groups | None = None, copies: int = 1) -> None:
+    def __init__(
+        self, model: BinaryModel, groups: Groups | None = None, copies: int = 1, was_split: bool = False
+    ) -> None:
         self.model = model
         self.groups = groups
         self.copies = copies
+        self.was_split = was_split
         self.nlist = model.centroids.count
         self.totals = np.zeros(3, np.int64)  # of all searches so far: see `Plan`
 
@@ -99,7 +102,9 @@ class Quantizer:
         model = replace(
             self.model, centroids=centroids, needed_nprobe=min(self.model.needed_nprobe, centroids.count)
         )
-        return type(self)(model, self.groups and Groups.of(model), self.copies)
+        return type(self)(
+            model, self.groups and Groups.of(model), self.copies, self.was_split or len(added) > 0
+        )
 
     @cached_property
     def router(self) -> Router:
@@ -133,6 +138,7 @@ class Quantizer:
         return self.model.tree() | {
             "groups": self.groups.tree() if self.groups else {},
             "copies": self.copies,
+            "was_split": self.was_split,
         }
 
     @classmethod
@@ -142,4 +148,9 @@ class Quantizer:
             raise ValueError("the lists' model is of another metric")
         groups = Groups.restore(tree["groups"], model) if tree.get("groups") else None
         may_spill = layout.rerank is not None and groups is not None and model.centroids.count > 1
-        return cls(model, groups, checks.integer(tree.get("copies", 1), "copies", 1, 2 if may_spill else 1))
+        return cls(
+            model,
+            groups,
+            checks.integer(tree.get("copies", 1), "copies", 1, 2 if may_spill else 1),
+            bool(tree.get("was_split")),
+        )

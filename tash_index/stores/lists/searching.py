@@ -14,7 +14,7 @@ from ...kernels import pipeline
 from ...kernels.pipeline import DONE, NO_ROOM, Plan, Scope, Workspace
 from ...kernels.probing import Effort
 from ..calibration import Step
-from ..protocol import Settings, Surroundings
+from ..protocol import DirectCall, Settings, Surroundings
 from .arena import BlockLists
 from .effort import Efforts
 from .filtering import Restriction
@@ -109,19 +109,30 @@ class ListSearcher:
         plan = self._plan.replace(totals=np.zeros(3, np.int64))
         return self._search(plan, effort, scope, mapped)[1], plan.totals
 
-    def search_directly(
-        self, x: Array, k: int, settings: Settings, allowed: Restriction | None
-    ) -> tuple[Array, Array] | None:
-        count, d = x.shape
-        if d != self._d:
-            return None
+    def direct_call(self, count: int, k: int, settings: Settings, allowed: Restriction | None) -> DirectCall:
+        plan = self._direct_plan
+        effort = self._efforts.of(k, settings, allowed)
         scope = self._everything if allowed is None else allowed.scope_for(count)
-        distances = np.empty((count, k), _FLOAT32)
-        ids = np.empty((count, k), _INT64)
-        status = self._run(
-            self._direct_plan, self._efforts.of(k, settings, allowed), scope, x, x, distances, ids
-        )
-        return (distances, ids) if status == DONE else None
+        kernel, run, workspaces = self._kernel, self._run, self._workspaces
+        given, found = (count, self._d), (count, k)
+        ndarray, empty = np.ndarray, np.empty  # each look-up would be a hundredth of a query's time
+
+        def call(x: Any) -> tuple[Array, Array] | None:
+            if (
+                type(x) is not ndarray
+                or x.dtype is not _FLOAT32
+                or x.shape != given
+                or not x.flags.c_contiguous
+            ):
+                return None
+            distances = empty(found, _FLOAT32)
+            ids = empty(found, _INT64)
+            status = kernel(plan, effort, scope, workspaces.own, x, x, distances, ids)
+            if status == NO_ROOM:
+                status = run(plan, effort, scope, x, x, distances, ids)
+            return (distances, ids) if status == DONE else None
+
+        return call
 
     def queries_per_task(self, k: int, settings: Settings, allowed: Restriction | None) -> int:
         effort = self._efforts.of(k, settings, allowed)
