@@ -19,7 +19,9 @@ from .invlists import ListsView
 from .stand_in import Fields, UnsupportedError, needs_native
 from .tensors import with_tensors
 
-_STATS = faiss.cvar.indexIVF_stats
+# The first fields of FAISS's `IndexIVFStats`. Through SWIG, counting took a sixth of a single query's time.
+_STATS = faiss.rev_swig_ptr(faiss.cast_integer_to_idx_t_ptr(int(faiss.cvar.indexIVF_stats.this)), 3).data
+_NQ, _NLIST, _NDIS = range(3)
 
 
 class IndexIVF(Index):
@@ -46,8 +48,8 @@ class IndexIVF(Index):
         scanned = self._core.rows_scanned
         counted = self._rows_counted
         vars(self)["_rows_counted"] = scanned  # `__setattr__` is slow beside a search
-        _STATS.ndis += scanned - counted if scanned >= counted else scanned  # a new model starts again
-        _STATS.nq += queries
+        _STATS[_NDIS] += scanned - counted if scanned >= counted else scanned  # a new model starts again
+        _STATS[_NQ] += queries
 
     def _take_quantizer(self, quantizer: Any) -> None:
         if quantizer.d != self.d:

@@ -31,14 +31,16 @@ def allowances(
     if collection.vectors is not None or not isinstance(store, InvertedStore) or not np.isfinite(bound):
         return 0
     model = store.quantizer.model
+    # A row's squared error is about d times the noise at most, which says more where codes are long.
+    least_cosine = max(1 - 2 * x.shape[1] * model.noise, _LEAST_COSINE**2) ** 0.5
+    if 1 - least_cosine ** (1 + model.estimator.power) <= model.noise**0.5:  # as the last step would find
+        return 0
     queries = collection.space.apply_to_queries(x) - model.origin
     codes = store.first_codes(store.codes(nearest))
     lists = trailer(codes)["list"]
     anchors = model.anchors(lists)
     # |Wb| is the cosine between a residual and its code, and s|Wb| the residual's length times its power.
     decoded = np.sqrt(squared_lengths(model.decode(codes, with_centroids=False)), dtype=np.float64)
-    # A row's squared error is about d times the noise at most, which says more where codes are long.
-    least_cosine = np.sqrt(max(1 - 2 * x.shape[1] * model.noise, _LEAST_COSINE**2))
     cosines = np.clip(decoded / scales(codes), least_cosine, 1)
     lengths = decoded / cosines**model.estimator.power
     gains = cosines ** (1 + model.estimator.power)

@@ -3,6 +3,7 @@
 import faiss
 import pytest
 
+from tash_index.faiss import ivf
 from tash_index.search.faiss_parameters import Given, given_by
 
 
@@ -30,3 +31,9 @@ def test_combined_selectors_keep_their_operands():
     assert faiss.IDSelectorNot(left).referenced_objects == [left]
     for combined in (faiss.IDSelectorAnd, faiss.IDSelectorOr, faiss.IDSelectorXOr):
         assert combined(left, right).referenced_objects == [(left, right)]
+
+
+def test_the_statistics_lie_where_the_switch_counts():
+    stats = faiss.cvar.indexIVF_stats
+    stats.nq, stats.nlist, stats.ndis = 5, 6, 7
+    assert [ivf._STATS[field] for field in (ivf._NQ, ivf._NLIST, ivf._NDIS)] == [5, 6, 7]
