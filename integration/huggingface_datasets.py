@@ -29,7 +29,7 @@ def main(folder: str) -> None:
     rows.add_faiss_index("pixels", custom_index=index, train_size=len(rows))
     report("built", rows)
 
-    # save_faiss_index hands the index to FAISS's C++, which cannot read a Python object.
+    # save_faiss_index would save an export, unless tash_index.faiss.install() had been called.
     write_index(index, f"{folder}/pixels.arrow")
     rows.drop_index("pixels")
     rows.save_to_disk(f"{folder}/rows")
