@@ -1,6 +1,7 @@
 """Choosing each side's setting in each cell, timing them, and the report."""
 
 import argparse
+import gc
 import math
 import sys
 import time
@@ -219,10 +220,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 )
         return
     index = _our_index(race, not options.reuse)
+
     rows, ratios = [], []
     with threads(1):
         for cell in cells:
             params, reached = race.our_setting(cell, index)
+            gc.freeze()  # or one collection of the set-up's objects could outlast the timing that it lands in
             row = [cell.order, cell.kind, f"{100 * cell.share:g}%", f"{reached:.3f}"]
             for ours, (theirs, label) in zip(
                 race.our_seconds(cell, index, params), race.best_peers(cell), strict=True
