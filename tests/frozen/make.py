@@ -6,9 +6,10 @@ Once a format version is released its files must never be written again: they st
 from pathlib import Path
 
 import numpy as np
+from frozen.make_documents import filled
 from support import BASE, QUERIES, Config, clustered
 
-from tash_index import TASH, write_index
+from tash_index import TASH, build, write_index
 from tash_index.storage import FORMAT_VERSION
 
 EXAMPLES = {
@@ -20,10 +21,7 @@ EXAMPLES = {
     "untrained": Config("flat", "sq8", "ip"),
 }
 REFINED = ("lists", "flat")
-COLUMNS = {
-    "n": list(range(100)),
-    "tags": [["a", "b", "é"][: row % 4] for row in range(100)],
-}  # since version 2
+COLUMNS = {"n": list(range(100)), "tags": [["a", "b", "é"][: row % 4] for row in range(100)]}
 
 
 def widened(name, x):
@@ -64,6 +62,9 @@ if __name__ == "__main__":
         write_index(index, folder / f"{name}.arrow")
         queries = widened(name, QUERIES[:5])
         np.savez(folder / f"{name}.npz", queries=queries, **results(index, queries))
+    chosen = build(clustered(1500), keys=list(map(str, range(1500))), queries=QUERIES)  # with a calibration
+    write_index(chosen, folder / "built.arrow")
+    filled(20).save(folder / "documents-small.store")
     encoder = TASH(32).fit(BASE)
     encoder.save(folder / "encoder.arrow")
     np.savez(folder / "encoder.npz", queries=QUERIES[:5], solutions=encoder.transform(QUERIES[:5]))
