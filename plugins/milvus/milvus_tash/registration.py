@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-TESTED_VERSIONS = ("3.2.0", "3.2.1", "3.2.2")
+TESTED_VERSIONS = ("3.2.1", "3.2.2")  # 3.2.0 drops the parameters of a search
 
 
 @functools.cache
