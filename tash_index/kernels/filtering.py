@@ -31,32 +31,31 @@ def count_in_sample(lists: Lists, spill: int, row_mask: Array, allowed: Array, s
 
 
 @kernel
-def mark(positions: Array, owners: Array, masks: Array, table: Array, entries: Array) -> int:
-    """Fill the zeroed `table` and the `entries` of a `Visible` that shows the int32 `positions`.
+def mark(lists: Lists, positions: Array, rows: Array, masks: Array, table: Array, entries: Array) -> int:
+    """Fill the `table` and `entries` of a `Visible` that shows these int64 `rows`. Returns the entries used.
 
-    `owners` is each block's list, and `masks` a zeroed uint16 per block. Returns the number of entries.
+    `positions` is int32 (all rows, copies), and `masks` a zeroed uint16 per block. `entries` has a spare.
     """
-    lists = span(table)
-    for i in range(len(positions)):
-        position = span(positions)[i]
-        block = position >> 4
-        entry = lists[span(owners)[block]]
-        entry[USED] += BLOCK * (span(masks)[block] == 0)
-        entry[LIVE] += 1
-        span(masks)[block] |= 1 << (position & BLOCK - 1)
+    for i in range(len(rows)):
+        places = span(positions)[span(rows)[i]]
+        for copy in range(len(places)):
+            span(masks)[places[copy] >> 4] |= 1 << (places[copy] & BLOCK - 1)
 
-    # A counting sort of the marked blocks by list. START runs down from each list's end.
     total = 0
-    for number in range(len(lists)):
-        total += lists[number, USED] // BLOCK
-        lists[number, START] = total
-    for block in range(len(masks) - 1, -1, -1):
-        mask = span(masks)[block]
-        if mask:
-            entry = lists[span(owners)[block]]
-            entry[START] -= 1
-            span(entries)[entry[START], 0] = block
-            span(entries)[entry[START], 1] = mask
+    for number in range(len(table)):
+        whole = span(lists.table)[number]
+        start = total
+        marked = 0
+        for block in range(whole[START], whole[START] + (whole[USED] + BLOCK - 1 >> 4)):
+            mask = np.int64(span(masks)[block])
+            span(entries)[total, 0] = block
+            span(entries)[total, 1] = mask
+            total += mask != 0
+            marked += count_bits(mask)
+        entry = span(table)[number]
+        entry[START] = start
+        entry[USED] = (total - start) * BLOCK
+        entry[LIVE] = marked
     return total
 
 

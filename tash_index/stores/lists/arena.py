@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ...base import checks
-from ...base.arrays import Array, Growable, aligned_zeros
+from ...base.arrays import Array, Growable, aligned_zeros, writable
 from ...kernels import blocks as kernels
 from ...kernels import filtering
 from ...kernels.blocks import BLOCK, CAPACITY, LIVE, SIDE_BYTES, START, TRAILING_BYTES, USED, Lists
@@ -148,10 +148,13 @@ class BlockLists:
 
     def marked(self, rows: Array) -> Visible:
         """A view of just these live int64 rows."""
-        positions = self._positions_of(rows)
-        table = np.zeros_like(self.lists.table)
-        entries = np.empty((min(len(positions), len(self._owners)), 2), np.int32)
-        used = filtering.mark(positions, self._owners, np.zeros(len(self._owners), np.uint16), table, entries)
+        positions = self._known_positions().reshape(-1, self.copies)
+        masks = np.zeros(len(self._owners), np.uint16)
+        table = np.empty_like(self.lists.table)
+        entries = np.empty((min(len(rows) * self.copies, len(masks)) + 1, 2), np.int32)
+        used = filtering.mark(
+            self.lists, positions, writable(np.ascontiguousarray(rows)), masks, table, entries
+        )
         return self.everything.replace(table=table, entries=entries[:used])
 
     def packed(self, marked: Visible) -> Visible:

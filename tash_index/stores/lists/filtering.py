@@ -69,7 +69,9 @@ class Restriction:
 
     def _show(self, visible: Visible) -> None:
         filled = visible.table[:, LIVE] > 0
-        mask = filled[:0] if filled.mean() > 0.75 else filled  # a few empty lists cost less to pass through
+        mask = (
+            filled[:0] if 4 * np.count_nonzero(filled) > 3 * len(filled) else filled
+        )  # a few empty lists cost less to pass through
         self.scope = Scope(visible=visible.replace(list_mask=mask.view(np.uint8), share=self.share))
         self.nbytes = visible.table.nbytes + (
             visible.entries.nbytes or visible.blocks.nbytes + visible.rows.nbytes
