@@ -18,7 +18,8 @@ or on a filter. The exponents are a rounded fit, over text and image sets, of th
 fewest rows while one threshold holds recall under filters and for unusual queries.
 
 Among well-separated clusters a low threshold is enough, but only for a query inside one. So a query that
-lies much further from its lists than their rows do must reach a second threshold, fit for any data.
+lies much further from its lists than their rows do must reach a second threshold, fit for any data. So must
+one in a patch much tighter than its lists, such as a burst of similar rows.
 """
 
 import numpy as np
@@ -40,6 +41,7 @@ LEAST_EFFORT, MOST_EFFORT = 0.3, 2.5
 _GROWTH = 5  # a round ends, to look again, once the rows scanned have grown by this factor
 _MOST_RATIO = 1.5  # of D / t. In few dimensions it is far larger, and says nothing of the next list
 _NEAR, _FAR = 1.5, 2.1  # H over a squared residual. Items as queries rarely pass the first
+_LOOSE, _TIGHT = 2.5, 5.0  # H / t, which is near 1 for most queries
 _FIELD_ERROR = 1e-4  # of a score's 16-bit terms, per unit of scale and of distance from the origin
 
 
@@ -151,7 +153,9 @@ def _survey(router: Router, route: Route, effort: Effort, visible: Visible, prob
         error *= 2
         farness *= router.reach / route.length
     probing.kth_distance = greater(distance, error)
-    share = lesser(greater((farness - _NEAR) / (_FAR - _NEAR), 0.0), 1.0)
+    tightness = probing.hits_distance / probing.kth_distance
+    share = greater((farness - _NEAR) / (_FAR - _NEAR), (tightness - _LOOSE) / (_TIGHT - _LOOSE))
+    share = lesser(greater(share, 0.0), 1.0)
     probing.threshold = effort.far_threshold * share + effort.threshold * (1 - share)
 
 

@@ -1,4 +1,4 @@
-"""Splitting swollen lists and dropping emptied ones. Only their rows are encoded again."""
+"""Splitting swollen lists and dropping emptied ones. Only the rows that move are encoded again."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from ..stores.lists.store import InvertedStore
 _SWOLLEN = 3.0  # times the ideal size; fresh lists hardly ever reach it
 _EMPTIED = 0.15
 
+_SAMPLED_SHARE = 0.1  # of the other rows, tried against the new lists
 _ROWS_PER_NEW_LIST = 64  # that clustering looks at
 _MOST_NEW_LISTS = 512  # from one list in one step; clustering takes time in their square
 
@@ -62,10 +63,36 @@ def rebalanced(collection: Collection, imbalance: Imbalance, drop_emptied: bool)
     numbers = np.cumsum(kept, dtype=np.int32) - 1
     fields = trailer(codes.reshape(imbalance.lists.size, -1))
     fields["list"] = numbers[fields["list"]]
-    moved = np.flatnonzero(~kept[imbalance.lists].all(axis=1))
+    moves = ~kept[imbalance.lists].all(axis=1)
+    if len(added):
+        moves |= _drawn_away(collection, store, imbalance.lists[:, 0], ~moves, store.nlist - len(added))
+    moved = np.flatnonzero(moves)
     if len(moved):
         codes[moved] = map_rows(lambda rows: store.encode(_mapped(collection, rows)), live[moved], CHUNK)
     return collection.with_store(store, codes)
+
+
+def _drawn_away(
+    collection: Collection, store: InvertedStore, lists: Array, stays: Array, first_new: int
+) -> Array:
+    """A bool per live row: whether a new list is nearer than the one in which it `stays`.
+
+    Left there, it would rank behind many new lists. A sample shows which `lists` have such rows.
+    """
+    live = collection.ids.live_rows()
+
+    def prefer_new(places: Array) -> Array:
+        if not len(places):
+            return places
+        nearest = map_rows(
+            lambda rows: store.quantizer.assign(_mapped(collection, rows)), live[places], CHUNK
+        )
+        return places[nearest[:, 0] >= first_new]
+
+    sample = np.flatnonzero(stays & (np.random.default_rng(0).random(len(live)) < _SAMPLED_SHARE))
+    drawn = np.zeros(len(live), bool)
+    drawn[prefer_new(np.flatnonzero(stays & np.isin(lists, lists[prefer_new(sample)])))] = True
+    return drawn
 
 
 def _mapped(collection: Collection, rows: Array) -> Array:

@@ -21,6 +21,7 @@ _PER_LOG_K = 0.65  # beyond the largest k that was measured: what text embedding
 _MOST_MARGIN = 6.0
 _KEPT_QUERIES = 500
 _RESOLUTION = 0.005  # of a measured miss rate
+_LOOSE = 0.1  # a miss rate below which no less effort is taken than was measured
 _LEAST_OWN_SHARE = 0.25  # of the misses allowed, left to the search when the stored vectors lose the rest
 
 
@@ -120,5 +121,5 @@ def _climb(ladder: Array, miss: float) -> Array:
     left *= 1 - 1e-9 * np.arange(len(left))  # strictly falling
     step = np.array([np.interp(-math.log(own), -np.log(left), column) for column in ladder[:, 1:].T])
     step[:2] += _PER_HALVING * max(math.log2(left[-1] / own), 0)
-    step[:2] -= _PER_HALVING * max(math.log2(own / left[0]), 0)
+    step[:2] -= _PER_HALVING * max(math.log2(own / max(left[0], _LOOSE)), 0)
     return step

@@ -44,7 +44,8 @@ class Efforts:
             step = step._replace(log_threshold=max(step.log_threshold, far))
         halvings = 0 if allowed is None else allowed.halvings
         if allowed is not None and allowed.is_even:
-            relief = _RELIEF_PER_HALVING * halvings
+            # Not among rows of varied length, where the few long ones are the neighbours.
+            relief = 0 if self._quantizer.model.shells else _RELIEF_PER_HALVING * halvings
             step = step._replace(log_threshold=step.log_threshold - relief, far_log_threshold=far - relief)
         elif halvings:  # the allowed rows may all lie far from the query
             step = step._replace(log_threshold=max(step.log_threshold, far))
