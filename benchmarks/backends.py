@@ -71,7 +71,7 @@ def txtai(vectors: Array) -> Iterator[Fill]:
     def fill(backend: str) -> Store:
         host = Embeddings(method="external", backend=backend)
         host.index(enumerate(vectors))
-        return Store(lambda query: [row for row, _ in host.search(np.float32(query), K)], None)
+        return Store(lambda query: [row for row, _ in host.search(np.array(query, "f4"), K)], None)
 
     yield fill
 
