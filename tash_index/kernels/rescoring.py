@@ -27,6 +27,7 @@ FEWEST_RESULTS = 8  # kept while rescoring: fewer would say too little of the es
 
 _PILE = 256  # rows to rescore before the limit is worked out again
 _SETTLED = np.float32(0.2)  # standard errors by which the limit may rise without another pass
+_LUCK = np.float32(2)  # standard errors, added to the margin if the best rows are all copies
 _MIXER = 0x9E3779B1  # Fibonacci hashing
 
 
@@ -94,7 +95,13 @@ def _as_estimate(formula: int, is_l2: bool, exact: np.float32) -> np.float32:
 
 @compact
 def _rescore_pile(
-    vectors: Vectors, visible: Visible, is_l2: bool, effort: Effort, probing: Probing, rescoring: Rescoring
+    vectors: Vectors,
+    visible: Visible,
+    is_l2: bool,
+    effort: Effort,
+    probing: Probing,
+    rescoring: Rescoring,
+    error: np.float32,
 ) -> np.float32:
     """Merge the rows of `probing.best` into the results. Returns the estimate below which to rescore more."""
     results = rescoring.results
@@ -109,12 +116,16 @@ def _rescore_pile(
     results.count += count
     trim(results)
 
-    total = np.float32(0)
-    for i in range(results.count):
-        total += reinterpret(np.uint32(results.labels[i]), np.float32)
     kth = np.float32(results.limit)
     if effort.k < results.size:
         kth = cutoff(results.values, results.count, effort.k, ZERO)[0]
+    total = np.float32(0)
+    copies = 0
+    for i in range(results.count):
+        total += reinterpret(np.uint32(results.labels[i]), np.float32)
+        copies += results.values[i] == results.values[0]
+    # Copies of a row share one error, and a lucky one at that, so their mean says less.
+    total += _LUCK * error * np.float32(copies - 1)
     return lesser(_as_estimate(vectors.formula, is_l2, kth) + total / np.float32(results.count), LARGEST)
 
 
@@ -127,7 +138,7 @@ def rescore(
     scanned = probing.scan.scanned * BLOCK
     error = standard_error(visible, probing, pile.labels[0]) if pile.count else np.float32(0)
     covered = np.float32(pile.limit)  # every estimate up to this has been rescored
-    limit = _rescore_pile(vectors, visible, is_l2, effort, probing, rescoring)
+    limit = _rescore_pile(vectors, visible, is_l2, effort, probing, rescoring, error)
     tolerance = np.float32(0)
     while effort.margin and limit >= covered + tolerance:
         covered = limit
@@ -137,7 +148,7 @@ def rescore(
             covered = lesser(covered, limit)
             gather(pile, probing.scan.estimates, start, stop, limit)
             if pile.count >= _PILE or (pile.count and stop == scanned):
-                limit = _rescore_pile(vectors, visible, is_l2, effort, probing, rescoring)
+                limit = _rescore_pile(vectors, visible, is_l2, effort, probing, rescoring, error)
         if rescoring.total == before:
             break
         tolerance = error * _SETTLED

@@ -188,7 +188,9 @@ def test_growing_from_a_small_build(retrain):
 def test_copies_do_not_make_calibration_too_easy(noise):
     x = np.repeat(mixed(1000, 7), 12, axis=0)
     x += noise * np.random.default_rng(0).standard_normal(x.shape, np.float32)
-    assert reached(build(x), x) >= LEAST
+    index = build(x)
+    assert reached(index, x) >= LEAST
+    assert reached(index, x, params=SearchParameters(target_recall=0.99)) >= 0.97
 
 
 def awkward(kind, count):
