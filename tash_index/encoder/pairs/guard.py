@@ -104,7 +104,7 @@ def judge(basis: Basis, labels: Labels, seen: int, old_points: Array, blend: Ble
         answers.append(rank_answers(edges[fold], similar[fold], distances))
 
     tally = Tally.joined(searches)
-    way = _best_way(whole.groups, tally)
+    way = _best_way(whole.groups, tally, Tally.joined(answers))
     errors = 1 - Tally.joined(answers).mean_auc
     old_explains_answers = bool(errors[way] > _MOST_MORE_ERRORS * errors[_OLD])
     if old_explains_answers:  # so the groups are not to be trusted
@@ -115,16 +115,22 @@ def judge(basis: Basis, labels: Labels, seen: int, old_points: Array, blend: Ble
     )
 
 
-def _best_way(groups: Groups, tally: Tally) -> int:
-    hits = tally.hits.T
+def _best_way(groups: Groups, searches: Tally, answers: Tally) -> int:
+    hits = searches.hits.T
     has_kinds = len(groups.sizes) > 1 and np.mean(groups.group >= 0) >= _LEAST_GROUPED
     pairs_win = not has_kinds or is_gain(hits[_FROM_GROUPS], hits[_FROM_PAIRS], _PAIRS_MARGIN)
     plain = _FROM_PAIRS if pairs_win else _FROM_GROUPS
     bold = _BOLDER[plain]
-    misses = tally.first.sum() - hits.sum(axis=1)
-    allowed = min(_MOST_BOLD_MISSES * misses[plain], misses[plain] - _LEAST_BOLD_LEAD * tally.first.sum())
-    leads_widely = misses[bold] < allowed
-    return bold if leads_widely and is_gain(hits[plain], hits[bold], _BOLD_MARGIN) else plain
+    # A wrong yes puts an item where the learner guessed, so groups alone would flatter a bold map.
+    return bold if _leads_widely(searches, bold, plain) and _leads_widely(answers, bold, plain) else plain
+
+
+def _leads_widely(tally: Tally, bold: int, plain: int) -> bool:
+    hits = tally.hits.T
+    results = tally.first.sum()
+    misses = results - hits.sum(axis=1)
+    allowed = min(_MOST_BOLD_MISSES * misses[plain], misses[plain] - _LEAST_BOLD_LEAD * results)
+    return bool(misses[bold] < allowed) and is_gain(hits[plain], hits[bold], _BOLD_MARGIN)
 
 
 def p_value(predictors: list[Array], truths: list[Array]) -> float:
