@@ -24,7 +24,7 @@ class User(NamedTuple):
     clicks: int  # the log ends here, or where the queries run out
 
 
-USERS = (User(10, 0, 5000), User(60, 0, 500), User(60, 0, 5000), User(60, 0.1, 5000))
+USERS = (User(10, 0, 5000), User(50, 0, 500), User(50, 0, 5000), User(50, 0.1, 5000))
 
 
 def click_log(shown: Array, wanted: Array, user: User) -> tuple[Array, Array]:
