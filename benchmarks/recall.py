@@ -26,9 +26,9 @@ _WINDOW_STEPS = 10
 
 
 class Case(NamedTuple):
-    """Searches of `index`, whose item with id i is `x[i]`."""
+    """Searches of an index whose item with id i is `x[i]`."""
 
-    index: TASHIndex
+    searched: TASHIndex
     x: Array
     queries: Array
     k: int = 10
@@ -59,11 +59,11 @@ def recalls(case: Case) -> list[float]:
         ids = next(ids for ids in (allowed, case.present, np.arange(len(case.x))) if ids is not None)
         asked = [SearchParameters(target_recall=target) for target in TARGETS]
         found = np.hstack(
-            [case.index.search(queries, case.k, params=one, filter=allowed)[1] for one in asked]
+            [case.searched.search(queries, case.k, params=one, filter=allowed)[1] for one in asked]
         )
         assert np.isin(found, ids).all()
         places = np.searchsorted(ids, found)
-        for scores in _exact(case.x[ids], queries, case.index.metric):
+        for scores in _exact(case.x[ids], queries, case.searched.metric):
             kth = np.partition(scores, case.k - 1, axis=1)[:, case.k - 1 : case.k]
             good = np.take_along_axis(scores, places[: len(scores)], 1) <= kth + 1e-13 * np.abs(kth)
             hits += good.reshape(len(scores), len(TARGETS), case.k).sum(axis=(0, 2))
@@ -117,9 +117,9 @@ class Cases:
         x = self._x
         for name, count in (("Small burst", 1000), ("Burst", len(x) // 4)):
             burst = self._near(np.tile(x[count], (count + _QUERIES, 1)), 0.1)
-            usual.index.add(burst[:count])
+            usual.searched.add(burst[:count])
             x = np.vstack([x, burst[:count]])
-            yield name, Case(usual.index, x, burst[count:])
+            yield name, Case(usual.searched, x, burst[count:])
 
     def sliding_window(self) -> Iterator[tuple[str, Case]]:
         """Half of the topics are built; the others then arrive in steps, while the first leave."""
@@ -185,7 +185,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for group in options.cases:
             for name, case in GROUPS[group](cases):
                 reached = table.setdefault(name, {})[short_name(data.name)] = recalls(case)
-                print(f"{short_name(data.name)}, {name}: {_cell(reached)} ({case.index.rerank})", flush=True)
+                print(
+                    f"{short_name(data.name)}, {name}: {_cell(reached)} ({case.searched.rerank})", flush=True
+                )
     names = list(next(iter(table.values())))
     print(
         markdown_table(["Case", *names], [[name, *map(_cell, row.values())] for name, row in table.items()])

@@ -63,7 +63,7 @@ def rebalanced(collection: Collection, imbalance: Imbalance, drop_emptied: bool)
     numbers = np.cumsum(kept, dtype=np.int32) - 1
     fields = trailer(codes.reshape(imbalance.lists.size, -1))
     fields["list"] = numbers[fields["list"]]
-    moves = ~kept[imbalance.lists].all(axis=1)
+    moves = np.asarray(~kept[imbalance.lists].all(axis=1))
     if len(added):
         moves |= _drawn_away(collection, store, imbalance.lists[:, 0], ~moves, store.nlist - len(added))
     moved = np.flatnonzero(moves)

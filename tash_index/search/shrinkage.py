@@ -53,7 +53,7 @@ def allowances(
         bases = -np.einsum("ij,ij->i", queries, anchors)
         along = bases / np.maximum(model.radii[lists], 1e-30)
         spans = np.sqrt(np.maximum(squared_lengths(queries) - along**2, 0)) * lengths
-        uncounted = 0
+        uncounted = np.zeros_like(spans)
     shrinkage = (1 - gains) * np.minimum(bases - bound, spans) - uncounted
     in_a_crowd = shrinkage - _CROWDING * model.noise / gains * spans
     # Well short of the crowd, a wider cut lets in no strangers, so it can take in the noise too.

@@ -59,7 +59,7 @@ def carried_over(old: Collection, new: Collection) -> QueryMap | None:
         return None
     # A point g of the old space is g @ turn + offset in the new one.
     assert new.space.matrix is not None
-    turn = new.space.matrix.astype(np.float64)
+    turn: Array = new.space.matrix.astype(np.float64)
     offset = (old.space.origin - new.space.origin) @ turn
     if old.space.matrix is not None:
         turn = np.linalg.solve(old.space.matrix, turn)
