@@ -144,7 +144,7 @@ def test_bounds_checking_guards_vector_loads_and_stores(tmp_path):
     script = """
         import numpy as np
         from tash_index.kernels.simd.compiler import inline, kernel
-        from tash_index.kernels.vector import load, store
+        from tash_index.kernels.simd.vector import load, store
 
         @inline
         def step(values, source, target):
