@@ -25,6 +25,7 @@ from .arena import BlockLists
 
 _LEAST_MASKED_SHARE = 0.04  # below it, marking the rows costs a search less than consulting a mask
 _MOST_PACKED_SHARE = 0.25  # above it, marked blocks are full enough
+_ROWS_PER_LIST_TO_SCAN = 0.75  # with fewer, finding the lists of a large index costs more than rescoring all
 _SAMPLED_LISTS = 64
 _MOST_DISPERSION = 1.7  # the counts' variance over chance's: four standard errors above 1
 _ROWS_PACKED_PER_QUERY = 200  # packing this many rows takes about as long as it saves one query
@@ -43,7 +44,8 @@ class Restriction:
         self._lists = lists
         self._unpaid = 0  # queries until packing has paid for itself; 0 for never
         everything = lists.everything
-        if reranks and self.count <= ROWS_SEARCHED_WHOLE:
+        sparse = _ROWS_PER_LIST_TO_SCAN * len(everything.table) if lists.copies > 1 else 0
+        if reranks and self.count <= max(ROWS_SEARCHED_WHOLE, sparse):
             self.scope = Scope(visible=everything, few_rows=np.ascontiguousarray(allowed.rows))
             return
         if self.share >= _LEAST_MASKED_SHARE and self.count > ROWS_SEARCHED_WHOLE:
