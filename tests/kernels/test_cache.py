@@ -161,4 +161,4 @@ def test_bounds_checking_guards_vector_loads_and_stores(tmp_path):
                 print(error)
     """
     printed = run_python(script, NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(tmp_path))
-    assert printed.splitlines() == ["None"] + ["vector access is out of bounds"] * 4
+    assert printed.splitlines() == ["None"] + ["index is out of bounds"] * 4
