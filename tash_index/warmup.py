@@ -53,6 +53,6 @@ def _exercise_large(x: np.ndarray) -> None:
     index = TASHIndex(_D, _NBITS, nlist=2)
     index.train(x)
     index.add(np.resize(x, (ROWS_SEARCHED_WHOLE + 2, _D)))
-    for allowed in (index.ids[1:], index.ids[:_ROWS]):
+    for allowed in (index.ids[1:], index.ids < _ROWS):
         index.search(x, 1, filter=allowed)
     choose_second(x, x[0], x, 1.0, np.zeros((len(x), 2), np.int32))

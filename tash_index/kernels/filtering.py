@@ -14,6 +14,15 @@ _AHEAD = 8  # blocks to prefetch
 
 
 @kernel
+def list_rows(mask: Array, rows: Array) -> None:
+    """Fill int64 `rows` with the places that the uint8 `mask` allows. `rows` has one spare at its end."""
+    count = 0
+    for row in range(len(mask)):
+        span(rows)[count] = row
+        count += span(mask)[row] != 0
+
+
+@kernel
 def count_in_sample(lists: Lists, spill: int, row_mask: Array, allowed: Array, sizes: Array) -> None:
     """Count the slots that the uint8 (rows,) mask allows in the first full blocks of evenly spaced lists.
 

@@ -100,6 +100,12 @@ def test_a_target_of_one_and_a_large_k_find_everything(many_lists):
     assert (np.sort(many_lists.search(queries, 6300)[1]) == np.arange(6300)).all()
 
 
+@pytest.mark.parametrize("share", [0, 0.01, 0.3, 1])
+def test_a_mask_lists_its_rows_as_numpy_does(share):
+    mask = np.random.default_rng(0).random(1001) < share
+    np.testing.assert_array_equal(Selection(mask=mask).rows, np.flatnonzero(mask))
+
+
 def test_a_filter_finds_the_same_marked_and_packed(many_lists):
     x, queries = clustered(9000, 24, seed=2), clustered(100, 24, seed=1)
     index = clone_index(many_lists)
