@@ -13,7 +13,7 @@ from ..search.parameters import SearchParameters, checked_target
 from ..stores.calibration import Calibration
 from ..stores.protocol import Settings
 from .calibrating import USUAL_KS, calibrate
-from .rounding import truth_source
+from .rounding import Originals, finer_kind, permitted_loss, truth_source, with_finer_rerank
 from .trial import Trial
 
 _K_FACTORS = (1.0, 1.3, 1.6, 2.0, 2.5, 3.2, 4.0, 5.0, 7.0, 10.0, 15.0, 25.0, 50.0, 100.0, 300.0, 1000.0)
@@ -71,6 +71,11 @@ def tune(
 
     ks = sorted({min(each, collection.ntotal) for each in (k, *(USUAL_KS if has_lists else ()))})
     trial = trial_for(collection, ks, queries, vectors)
+    while has_lists and vectors is not None and _needs_finer_rerank(collection, trial, target):
+        live = collection.ids.live_rows()
+        originals = Originals([(live, checks.vectors(vectors, collection.layout.d, "vectors"))])
+        collection = with_finer_rerank(collection, originals)
+        trial = trial_for(collection, ks, queries, vectors)
     tuned = collection
     if has_lists:
         calibration = Calibration.of(
@@ -94,6 +99,18 @@ def tune(
         k_factor if collection.vectors is not None else None,
     )
     return tuned, settings, report
+
+
+def _needs_finer_rerank(collection: Collection, trial: Trial, target: float) -> bool:
+    """Adding judges rounding by the items alone. Other queries can need more, to tell near copies apart."""
+    vectors = collection.vectors
+    if collection.layout.rerank != "auto" or vectors is None or vectors.is_mapped:
+        return False
+    k = min(10, trial.count)
+    chosen = trial.chosen_for(k)
+    if finer_kind(vectors.kind) is None or trial.is_blend[chosen].all():
+        return False
+    return trial.rounding_loss(chosen, k) > permitted_loss(target)
 
 
 def usual_counts(collection: Collection, settings: Settings, k: int) -> tuple[int, float, int]:

@@ -193,6 +193,13 @@ def test_copies_do_not_make_calibration_too_easy(noise):
     assert reached(index, x, params=SearchParameters(target_recall=0.99)) >= 0.97
 
 
+def test_a_build_takes_a_store_fine_enough_to_order_near_copies_from_afar():
+    x = np.repeat(mixed(300, 7), 20, axis=0)
+    x += 0.03 * np.random.default_rng(0).standard_normal(x.shape, np.float32)
+    index = build(x)
+    assert index.rerank == "fp16" and reached(index, x) >= LEAST
+
+
 def awkward(kind, count):
     rng = np.random.default_rng(0)
     if kind == "coordinates":
