@@ -1,5 +1,6 @@
 """A damaged, foreign or forged file gives one clear error, never a crash, a hang or a large allocation."""
 
+import gc
 import io
 import json
 import os
@@ -57,6 +58,7 @@ def test_damage_in_any_section_of_a_large_file_is_refused(tmp_path, mmap):
                     with pytest.raises(BadFileError, match=r"a\.arrow: it is damaged"):
                         read_index(path, mmap)
         for size in (len(data) - 1, SECTION, 5, 0):
+            gc.collect()  # Windows does not shorten a file while an earlier error still maps it
             file.truncate(size)
             with pytest.raises(BadFileError, match="truncated"):
                 read_index(path, mmap)
