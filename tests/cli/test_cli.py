@@ -1,7 +1,6 @@
 """The `tash` command, as a user runs it."""
 
 import csv
-import json
 import shutil
 import subprocess
 import sys
@@ -50,23 +49,10 @@ def built(tmp_path_factory):
 
 
 @pytest.fixture
-def tash(built, tmp_path, monkeypatch, capsys):
-    """Runs a command among copies of the files, and gives its JSON, or its one line of error."""
+def tash(built, tmp_path, run_tash):
+    """Runs a command among copies of the files."""
     shutil.copytree(built, tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, fails=False):
-        capsys.readouterr()
-        try:
-            code = main([*command.split(), "--json"])
-        except SystemExit as exit:
-            code = exit.code
-        out, err = capsys.readouterr()
-        assert bool(code) == fails, err
-        assert not fails or (not out and err.count("\n") == 1)
-        return err if fails else json.loads(out)
-
-    return run
+    return run_tash
 
 
 def rows_of(path):

@@ -1,36 +1,27 @@
 """`tash pairs --select`, and `tash refine` with clicks and with items that are gone."""
 
 import csv
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tash_index import TASHIndex, read_index, write_index
-from tash_index.cli import main
 
 X = np.random.default_rng(0).standard_normal((300, 8)).astype(np.float32)
 Q = np.roll(X, 1, axis=1) + X / 2
 
 
 @pytest.fixture
-def tash(tmp_path, monkeypatch, capsys):
-    """Runs a command beside an index whose item 5 was removed, and gives its JSON or its error."""
-    monkeypatch.chdir(tmp_path)
+def tash(run_tash):
+    """Runs a command beside an index whose item 5 was removed."""
     np.save("q.npy", Q)
     for name, keys in (("plain", None), ("named", [f"doc{row}" for row in range(len(X))])):
         index = TASHIndex(8)
         index.add(X, keys=keys, columns={"title": [f"=Title, {row}" for row in range(len(X))]})
         index.remove_ids([5])
         write_index(index, f"{name}.arrow")
-
-    def run(command):
-        failed = main([*command.split(), "--json"])
-        out, err = capsys.readouterr()
-        return err if failed else json.loads(out)
-
-    return run
+    return run_tash
 
 
 def test_pairs_show_stored_columns_as_text_and_come_back(tash):
@@ -41,7 +32,7 @@ def test_pairs_show_stored_columns_as_text_and_come_back(tash):
     with Path("pairs.csv").open("w", newline="") as file:
         csv.writer(file).writerows([header, *([*row[:2], "no", *row[3:]] for row in rows)])
     assert tash("refine named.arrow pairs.csv")["labels"] == 20
-    assert "no column 'titel'" in tash("pairs named.arrow -o other.csv --select titel")
+    assert "no column 'titel'" in tash("pairs named.arrow -o other.csv --select titel", fails=True)
 
 
 @pytest.mark.parametrize(("index", "prefix"), [("plain", ""), ("named", "doc")])
@@ -50,7 +41,7 @@ def test_rows_about_removed_items_are_skipped_and_counted(tash, index, prefix):
     facts = tash(f"refine {index}.arrow pairs.csv")
     assert (facts["labels"], facts["missing"]) == (1, 1) and "line 3" in facts["notes"][0]
     Path("pairs.csv").write_text(f"id_a,id_b,similar\n{prefix}1,{prefix}5,no\n")
-    assert "like every other row" in tash(f"refine {index}.arrow pairs.csv")
+    assert "like every other row" in tash(f"refine {index}.arrow pairs.csv", fails=True)
 
 
 @pytest.mark.parametrize(
@@ -78,4 +69,4 @@ def test_clicks_refine(tash, header, line):
 )
 def test_bad_clicks_name_their_cause(tash, table, cause):
     Path("clicks.csv").write_text(table)
-    assert cause in tash("refine plain.arrow clicks.csv --queries q.npy")
+    assert cause in tash("refine plain.arrow clicks.csv --queries q.npy", fails=True)

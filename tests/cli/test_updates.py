@@ -1,7 +1,6 @@
 """The commands of a nightly job: build with columns, update, remove, retrain, and search by a filter."""
 
 import csv
-import json
 import shutil
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -42,19 +41,10 @@ def built(tmp_path_factory):
 
 
 @pytest.fixture
-def tash(built, tmp_path, monkeypatch, capsys):
-    """Runs a command among copies of the files, and gives its JSON or its error."""
+def tash(built, tmp_path, run_tash):
+    """Runs a command among copies of the files."""
     shutil.copytree(built, tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, fails=False):
-        capsys.readouterr()
-        code = main([*command.split(), "--json"])
-        out, err = capsys.readouterr()
-        assert bool(code) == fails, err
-        return err if fails else json.loads(out)
-
-    return run
+    return run_tash
 
 
 @pytest.mark.parametrize(
