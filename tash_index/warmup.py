@@ -50,9 +50,10 @@ def _exercise(index: TASHIndex, x: np.ndarray) -> None:
 
 def _exercise_large(x: np.ndarray) -> None:
     """What only many rows bring about: filters that go through the codes, and second lists."""
-    index = TASHIndex(_D, _NBITS, nlist=2)
+    index = TASHIndex(_D, _NBITS, nlist=2, rerank="sq8")
     index.train(x)
-    index.add(np.resize(x, (ROWS_SEARCHED_WHOLE + 2, _D)))
-    for allowed in (index.ids[1:], index.ids < _ROWS):
+    index.add(np.resize(x, (9 * ROWS_SEARCHED_WHOLE, _D)))
+    gathered = index.ids[: ROWS_SEARCHED_WHOLE + 1]
+    for allowed in (index.ids[1:], index.ids < _ROWS, gathered):
         index.search(x, 1, filter=allowed)
     choose_second(x, x[0], x, 1.0, np.zeros((len(x), 2), np.int32))

@@ -2,6 +2,9 @@
 
 import math
 import mmap
+from collections.abc import Callable
+from ctypes import c_ssize_t
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +16,21 @@ _OUTLYING = 10  # times the distance from the median that nine rows in ten keep 
 _ALIGNMENT = 64  # a cache line, and the widest SIMD register
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Zeros that start on a cache line."""
+def address_of(values: Array) -> int:
+    """As `values.ctypes.data`, in a fifth of the time: it is the first member of NumPy's struct."""
+    return c_ssize_t.from_address(id(values) + object.__basicsize__).value
+
+
+def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
+    raw = allocate(size + _ALIGNMENT, np.uint8)
+    start = -address_of(raw) % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+# Arrays of a shape and a dtype that start on a cache line.
+aligned_zeros = partial(_aligned, np.zeros)
+aligned_empty = partial(_aligned, np.empty)
 
 
 def sample_rows(x: Array, most: int, rng: np.random.Generator) -> Array:

@@ -18,9 +18,9 @@ from ..encoder.space import Space
 from ..storage import Tree, equal_trees
 from ..storage.tree import tree_bytes
 from ..stores.calibration import Calibration
+from ..stores.exhaustive import ExhaustiveSearcher
 from ..stores.protocol import Layout, Searcher, Store, Surroundings
 from ..stores.rerank import RerankStore, choose_centre
-from ..stores.two_stage import TwoStageSearcher
 from .ids import IdTable
 from .layout import first_rerank_kind, store_class
 from .supervision import Supervision
@@ -63,7 +63,10 @@ class Collection:
     filters: dict[Any, Any] = field(default_factory=dict, init=False)  # dropped on a change
     # The settings and k of the latest direct search, and its call, which the next may repeat as it is.
     last_call: tuple[Any, Any, Any] = field(default=(None, None, None), init=False)
+    # The index's settings and the latest call's parameters, and the two combined.
+    last_params: tuple[Any, Any, Any] = field(default=(None, None, None), init=False)
     _searcher: Searcher | None = field(default=None, init=False)
+    _exhaustive: ExhaustiveSearcher | None = field(default=None, init=False)
 
     @classmethod
     def untrained(cls, layout: Layout, space: Space | None = None) -> Self:
@@ -81,18 +84,25 @@ class Collection:
 
     def searcher(self) -> Searcher:
         """Valid until the collection changes. Readers that race each make their own."""
+        if self.store is None:
+            return self.exhaustive()
         if self._searcher is None:
             around = Surroundings(self.space, self.vectors, self.ntotal, self.ids.explicit, self.calibration)
-            if self.store is None:
-                self._searcher = TwoStageSearcher(None, around, 0, self.ids.live_rows())
-            else:
-                self._searcher = self.store.searcher(around)
+            self._searcher = self.store.searcher(around)
         return self._searcher
+
+    def exhaustive(self) -> ExhaustiveSearcher:
+        """As `searcher`, for a collection with a rerank store."""
+        if self._exhaustive is None:
+            assert self.vectors is not None
+            live = self.ids.live_rows() if self.store is None else None
+            self._exhaustive = ExhaustiveSearcher(self.vectors, self.ids.explicit, live)
+        return self._exhaustive
 
     def _forget_searches(self) -> None:
         self.filters.clear()
         self.last_call = None, None, None
-        self._searcher = None
+        self._searcher = self._exhaustive = None
 
     def encode(self, x: Array) -> Encoded:
         return self._encode(len(x), x.__getitem__, None)

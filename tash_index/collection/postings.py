@@ -4,7 +4,7 @@ Distinct values get codes in sorted order, so a range of values is a range of co
 """
 
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
@@ -23,8 +23,7 @@ from .fields import Values, field_of
 
 _LISTED_VALUES = 1 << 16  # up to this many distinct values are kept as Python objects, which bisect faster
 _BANDS = 255  # so that a band's number, and the one after the last, fit a byte
-_USES_TO_PAIR = 64  # sorting by two fields takes about as long as this many filters without it
-_MOST_PAIRS = 8  # each takes up to 8 bytes a row
+_MOST_PAIRS = 16  # each takes up to 8 bytes a row
 _SPAN_GROWTH = 8  # a filter pays for each span, and an append for indexing its span again
 
 _as_python = methodcaller("as_py")
@@ -180,14 +179,14 @@ class PairPostings:
     """The rows in the order of one field's codes and then another's, as in a database's composite index."""
 
     def __init__(self, outer: Postings, inner: Postings) -> None:
-        self._starts = outer.starts
+        self._starts = outer.starts.data
         self._rows = inner.rows[np.argsort(outer.codes[inner.rows], kind="stable")]
         self._inner_codes = inner.codes[self._rows].data  # a memoryview bisects quicker than NumPy searches
 
     def rows(self, code: int, low: int, high: int) -> Array:
         """int32: the rows with this outer code, and an inner one from `low` up to, but without, `high`."""
-        stop = self._starts.item(code + 1)
-        start = bisect_left(self._inner_codes, low, self._starts.item(code), stop)
+        stop = self._starts[code + 1]
+        start = bisect_left(self._inner_codes, low, self._starts[code], stop)
         return self._rows[start : bisect_left(self._inner_codes, high, start, stop)]
 
 
@@ -200,7 +199,6 @@ class Span:
         self._postings: dict[Hashable, Postings] = {}
         self._items: dict[Hashable, ItemPostings] = {}
         self._pairs: dict[tuple[Postings, Postings], PairPostings] = {}
-        self._pair_uses: Counter[tuple[Postings, Postings]] = Counter()
 
     def __len__(self) -> int:
         return self.stop - self.first
@@ -222,12 +220,10 @@ class Span:
         return self._items[name]
 
     def pair(self, outer: Postings, inner: Postings) -> PairPostings | None:
-        """None until filters have joined these two fields so often that it pays."""
+        """None if too many other fields have been paired."""
         fields = outer, inner
         if fields not in self._pairs and len(self._pairs) < _MOST_PAIRS:
-            self._pair_uses[fields] += 1
-            if self._pair_uses[fields] >= _USES_TO_PAIR:
-                self._pairs[fields] = PairPostings(outer, inner)
+            self._pairs[fields] = PairPostings(outer, inner)
         return self._pairs.get(fields)
 
 

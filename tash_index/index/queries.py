@@ -1,6 +1,6 @@
 """Reading an index: searches, vectors, keys and standalone codes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..operations.table import results_table
 from ..search.filters import select
 from ..search.groups import search_each
 from ..search.parameters import SearchParameters
-from ..search.pipeline import Search, search_directly
+from ..search.pipeline import Search, search_directly, search_few_directly
 from ..search.ranges import within
 from ..search.selection import Selection
 from .state import IndexState
@@ -32,9 +32,15 @@ class Queries(IndexState):
 
     def _settings_and_filter(self, params: Any, filter: Any) -> tuple[SearchParameters, Any]:
         """The settings of one call, and its filter, however that was given."""
-        settings = (
-            self._settings if params is None else self._settings.overridden(params).checked_for(self.layout)
-        )
+        settings = self._settings
+        if params is not None:
+            collection = self._collection
+            own, given, settings = collection.last_params
+            if own is not self._settings or given is not params:
+                own = self._settings
+                settings = own.overridden(params).checked_for(collection.layout)
+                if type(params) is SearchParameters and params.sel is None:  # FAISS's can be changed
+                    collection.last_params = own, params, settings
         if filter is not None and settings.sel is not None:
             raise ValueError("give filter= or params.sel, not both")
         return settings, settings.sel if filter is None else filter
@@ -55,7 +61,7 @@ class Queries(IndexState):
     ) -> tuple[Array, Array]:
         """Distances and rows, (n, k)."""
         if filters is not None:
-            return self._each(self._nearest, collection, settings, x, k, filter, filters)
+            return self._each(collection, settings, x, k, filter, filters, as_ids=False)
         x = checks.vectors(x, collection.layout.d)
         scores, rows = self._search(collection, settings, filter).nearest(
             x, checks.integer(k, "k"), self.verbose
@@ -73,27 +79,29 @@ class Queries(IndexState):
 
     def _each(
         self,
-        method: Callable[..., tuple[Array, Array]],
         collection: Collection,
         settings: SearchParameters,
         x: Any,
         k: int,
         filter: Any,
         filters: Any,
+        as_ids: bool,
     ) -> tuple[Array, Array]:
         """`_nearest` or `_found`, with one of `filters` for each query."""
         if filter is not None:
             raise ValueError("give filters=, or one filter for all queries, not both")
         x = checks.vectors(x, collection.layout.d)
         k = checks.integer(k, "k")
+        method = self._found if as_ids else self._nearest
+
+        def answer(selection: Selection | None, some: Array) -> tuple[Array, Array]:
+            return method(collection, settings, some, k, selection)
+
+        def finish(scores: Array, rows: Array) -> tuple[Array, Array]:
+            return self._distances(scores), collection.ids.ids_of(rows) if as_ids else rows
+
         with progress.shown(self.verbose):
-            return search_each(
-                collection,
-                x,
-                k,
-                filters,
-                lambda selection, some: method(collection, settings, some, k, selection),
-            )
+            return search_each(collection, x, k, filters, answer, finish)
 
     def _distances(self, scores: Array) -> Array:
         if self._collection.layout.metric == "l2":
@@ -121,12 +129,13 @@ class Queries(IndexState):
             settings, filter = self._settings_and_filter(params, filter)
         with self._lock.reading():
             collection = self._collection
-            last_settings, last_k, call = collection.last_call
             if filters is not None:
-                results = self._each(self._found, collection, settings, x, k, filter, filters)
+                results = self._each(collection, settings, x, k, filter, filters, as_ids=True)
             elif filter is not None:
-                results = self._found(collection, settings, x, k, select(collection, filter))
+                few = search_few_directly(collection, filter, x, k)
+                results = few or self._found(collection, settings, x, k, select(collection, filter))
             else:
+                last_settings, last_k, call = collection.last_call
                 is_repeat = settings is last_settings and k is last_k
                 results = (is_repeat and call(x)) or self._found(collection, settings, x, k, None)
         return results if D is None and I is None else _deliver(results, D=D, I=I)

@@ -4,44 +4,59 @@ import numpy as np
 
 from ..base.arrays import Array
 from .blocks import BLOCK, LIVE, SIDE_BYTES, START, USED, Lists, offset_of
-from .scan import allowed_slots
-from .simd.compiler import kernel
+from .scan import Visible, allowed_slots
+from .simd.compiler import entry_point, kernel
+from .simd.records import array
 from .simd.spans import span
-from .simd.vector import CACHE_LINE, count_bits, lesser, lowest_bit, prefetch
+from .simd.vector import CACHE_LINE, at_most, count_bits, lesser, load, lowest_bit, prefetch
 
 _SAMPLED_BLOCKS = 3
 _AHEAD = 8  # blocks to prefetch
 
 
-@kernel
+@entry_point(array(np.uint8), array(np.int32))
 def list_rows(mask: Array, rows: Array) -> None:
-    """Fill int64 `rows` with the places that the uint8 `mask` allows. `rows` has one spare at its end."""
+    """Fill `rows` with the places that the mask allows."""
     count = 0
-    for row in range(len(mask)):
-        span(rows)[count] = row
-        count += span(mask)[row] != 0
+    whole = len(mask) & -CACHE_LINE
+    for start in range(0, whole, CACHE_LINE):
+        bits = ~at_most(load(mask, start, CACHE_LINE), 0)
+        while bits:
+            rows[count] = start + lowest_bit(bits)
+            bits &= bits - 1
+            count += 1
+    for row in range(whole, len(mask)):
+        if mask[row]:
+            rows[count] = row
+            count += 1
 
 
-@kernel
-def count_in_sample(lists: Lists, spill: int, row_mask: Array, allowed: Array, sizes: Array) -> None:
-    """Count the slots that the uint8 (rows,) mask allows in the first full blocks of evenly spaced lists.
+@entry_point(array(np.int32), array(np.uint8))
+def fill_mask(rows: Array, mask: Array) -> None:
+    for i in range(len(rows)):
+        mask[rows[i]] = 1
 
-    Fills int64 `allowed` and `sizes`, the slots looked at, with an entry for each of those lists.
+
+@entry_point(Visible, array(np.uint8), array(np.int64), array(np.int64))
+def count_in_sample(lists: Visible, row_mask: Array, allowed: Array, sizes: Array) -> None:
+    """Count the slots that the (rows,) mask allows in the first full blocks of evenly spaced lists.
+
+    Fills `allowed` and `sizes`, the slots looked at, with an entry for each of those lists.
     """
-    table = span(lists.table)
+    table = lists.table
     for i in range(len(allowed)):
         entry = table[i * len(table) // len(allowed)]
         blocks = lesser(entry[USED] // BLOCK, _SAMPLED_BLOCKS)
         count = 0
         for block in range(entry[START], entry[START] + blocks):
-            count += count_bits(allowed_slots(span(lists.rows)[block], spill, span(row_mask)))
+            count += count_bits(allowed_slots(lists.rows[block], lists.spill, row_mask))
         allowed[i] = count
         sizes[i] = blocks * BLOCK
 
 
 @kernel
 def mark(lists: Lists, positions: Array, rows: Array, masks: Array, table: Array, entries: Array) -> int:
-    """Fill the `table` and `entries` of a `Visible` that shows these int64 `rows`. Returns the entries used.
+    """Fill the `table` and `entries` of a `Visible` that shows these int32 `rows`. Returns the entries used.
 
     `positions` is int32 (all rows, copies), and `masks` a zeroed uint16 per block. `entries` has a spare.
     """

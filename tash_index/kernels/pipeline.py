@@ -5,43 +5,17 @@ from typing import Self
 import numpy as np
 
 from ..base.arrays import Array
-from .norms import dot, normalise_row
+from .plan import BAD_QUERY, DONE, NO_ROOM, QUERIES_AND_RESULTS, Plan, report, take_queries
 from .probing import Effort, Probing, probe_lists
 from .project import GROUP, project
-from .rerank import Query, Vectors, as_scores, set_query
-from .rescoring import FEWEST_RESULTS, Rescoring, rescore, rescore_by_codes, rescore_rows
+from .rerank import Query, set_query
+from .rescoring import FEWEST_RESULTS, Rescoring, rescore, rescore_by_codes
 from .route import Route, Router, start_route
 from .scan import Scan, Visible
-from .select import ZERO, Shortlist, clear, report_best
-from .simd.compiler import compact, kernel
+from .select import ZERO, Shortlist, clear
+from .simd.compiler import compact, entry_point
 from .simd.records import Record, array
-from .simd.spans import span
 from .simd.vector import greater
-
-DONE, BAD_QUERY, NO_ROOM = range(3)
-
-
-class Plan(Record):
-    """What a search reads of the index, apart from the lists."""
-
-    router: Router
-    reranks: bool
-    vectors: Vectors
-    least_distance: float  # with no stored vectors, the codes cannot tell that a row is nearer than this
-    normalises: bool
-    largest_square: float  # of an acceptable query's length
-    for_user: bool  # give distances and ids, not scores and rows
-    negates: bool  # the user's distances are similarities
-    narrow_ids: Array = array(np.int32)  # (rows,), or
-    wide_ids: Array = array(np.int64)  # (rows,); both are empty if the ids are the rows
-    totals: Array = array(np.int64)  # (3,), added to: lists probed, rows scanned and rows rescored
-
-
-class Scope(Record):
-    """The rows to search: those visible in the lists or, if there are any, `few_rows`."""
-
-    visible: Visible
-    few_rows: Array = array(np.int64)
 
 
 class Workspace(Record):
@@ -76,100 +50,66 @@ class Workspace(Record):
 
 
 @compact
-def _report(plan: Plan, results: Shortlist, scores: Array, rows: Array) -> None:
-    """Fill one query's float32 `scores` and int64 `rows`, each (k,)."""
-    report_best(results.values, results.labels, results.count, scores, rows)
-    if plan.reranks:
-        as_scores(plan.vectors, scores)
-    for j in range(len(rows)):
-        score = scores[j]
-        if not plan.negates:
-            score = greater(score, np.float32(plan.least_distance))
-        scores[j] = -score if plan.for_user and plan.negates else score
-        if len(plan.narrow_ids) and rows[j] >= 0:
-            rows[j] = plan.narrow_ids[rows[j]]
-        elif len(plan.wide_ids) and rows[j] >= 0:
-            rows[j] = plan.wide_ids[rows[j]]
+def start_group(plan: Plan, work: Workspace, x: Array, fine: bool) -> bool:
+    """Project up to `GROUP` queries, if they are acceptable."""
+    if not take_queries(plan, x, work.units):
+        return False
+    project(
+        plan.router.projector, work.units[: len(x)] if plan.normalises else x, fine, work.route.projection
+    )
+    return True
 
 
 @compact
-def _search_group(
+def finish_query(
     plan: Plan,
     effort: Effort,
-    scope: Scope,
+    visible: Visible,
     work: Workspace,
-    x: Array,
+    query: Array,
     pulled: Array,
     scores: Array,
     rows: Array,
-) -> int:
-    router = plan.router
-    visible = scope.visible
+) -> None:
+    """From one query's shortlist to its (k,) `scores` and `rows`."""
     rescoring = work.rescoring
-    for i in range(len(x)):
-        if not dot(x[i], x[i]) <= plan.largest_square:
-            return BAD_QUERY
-        if plan.normalises:
-            normalise_row(x[i], work.units[i])
-    if plan.normalises:
-        x = pulled = work.units[: len(x)]
-    if not len(scope.few_rows):
-        project(router.projector, x, router.always_fine, work.route.projection)
-
-    lists = rescoring.total = 0
-    scanned = 0.0
-    for i in range(len(x)):
-        clear(rescoring.results, greater(effort.k, FEWEST_RESULTS), ZERO)
-        if plan.reranks:
-            set_query(plan.vectors, rescoring.query, x[i], pulled[i])
-        if len(scope.few_rows):
-            rescore_rows(plan.vectors, scope.few_rows, rescoring)
-        else:
-            start_route(router, work.route, i, x, visible.list_mask, effort.batch)
-            if not probe_lists(router, work.route, effort, visible, work.probing):
-                return NO_ROOM
-            lists += work.probing.count
-            scanned += work.probing.rows
-            if plan.reranks:
-                rescore(plan.vectors, visible, router.is_l2, effort, work.probing, rescoring)
-            else:
-                rescore_by_codes(work.route.tables, visible, work.probing, rescoring.results)
-        _report(plan, rescoring.results, scores[i], rows[i])
-    plan.totals[0] += lists
-    plan.totals[1] += np.int64(scanned)
+    results = rescoring.results
+    rescoring.total = 0
+    clear(results, greater(effort.k, FEWEST_RESULTS), ZERO)
+    if plan.reranks:
+        set_query(plan.vectors, rescoring.query, query, pulled)
+        rescore(plan.vectors, visible, plan.router.is_l2, effort, work.probing, rescoring)
+    else:
+        rescore_by_codes(work.route.tables, visible, work.probing, results)
+    report(plan, results.values, results.labels, results.count, scores, rows)
+    plan.totals[0] += work.probing.count
+    plan.totals[1] += work.probing.scan.rows
     plan.totals[2] += rescoring.total
-    return DONE
 
 
-@kernel
+@entry_point(Plan, Effort, Visible, Workspace, *QUERIES_AND_RESULTS)
 def search(
     plan: Plan,
     effort: Effort,
-    scope: Scope,
+    visible: Visible,
     work: Workspace,
     x: Array,
     pulled: Array,
     scores: Array,
     rows: Array,
 ) -> int:
-    """Fill float32 `scores` and int64 `rows`, each (n, effort.k), and return DONE; or say why not.
-
-    `x` and `pulled` are float32 (n, d), as in `rerank.set_query`. The scope holds at least k rows.
-    """
+    """At least k rows are visible."""
     if effort.shortlist > work.probing.best.most:
         return NO_ROOM
-    for first in range(0, len(span(x)), GROUP):
-        group = slice(first, first + GROUP)
-        status = _search_group(
-            plan,
-            effort,
-            scope,
-            work,
-            span(x)[group],
-            span(pulled)[group],
-            span(scores)[group],
-            span(rows)[group],
-        )
-        if status != DONE:
-            return status
+    router = plan.router
+    for i in range(len(x)):
+        row = i % GROUP
+        if not row and not start_group(plan, work, x[i : i + GROUP], router.always_fine):
+            return BAD_QUERY
+        group = work.units if plan.normalises else x[i - row :]
+        start_route(router, work.route, row, group, visible.list_mask, effort.batch)
+        if not probe_lists(router, work.route, effort, visible, work.probing):
+            return NO_ROOM
+        other = group[row] if plan.normalises else pulled[i]
+        finish_query(plan, effort, visible, work, group[row], other, scores[i], rows[i])
     return DONE

@@ -25,7 +25,7 @@ one in a patch much tighter than its lists, such as a burst of similar rows.
 import numpy as np
 
 from ..base.arrays import Array
-from .blocks import BLOCK, LIVE
+from .blocks import BLOCK, START, USED
 from .estimates import BLOCK_NUMBER, PROBE, scale_at
 from .route import RADIUS, Route, Router, distance_of, fill_terms, rank_more
 from .scan import Scan, Visible, plan_visits, restart, scan_planned, visit_of
@@ -42,6 +42,7 @@ _GROWTH = 5  # a round ends, to look again, once the rows scanned have grown by 
 _MOST_RATIO = 1.5  # of D / t. In few dimensions it is far larger, and says nothing of the next list
 _NEAR, _FAR = 1.5, 2.1  # H over a squared residual. Items as queries rarely pass the first
 _LOOSE, _TIGHT = 2.5, 5.0  # H / t, which is near 1 for most queries
+_LISTS_AHEAD = 2  # whose rows are prefetched for a mask
 _FIELD_ERROR = 1e-4  # of a score's 16-bit terms, per unit of scale and of distance from the origin
 
 
@@ -70,7 +71,6 @@ class Probing(Record):
         np.float32, 2
     )  # (probes, 2): an estimate errs by the first times its scale, plus the second
     count: int  # of probes
-    rows: float
     depth: float  # these four as in the formula, from the latest round
     hits_distance: float
     kth_distance: float
@@ -89,31 +89,42 @@ def _fixed_probes(router: Router, route: Route, effort: Effort, share: float) ->
 
 
 @compact
-def _add_probe(router: Router, route: Route, effort: Effort, visible: Visible, probing: Probing) -> bool:
-    """Plan the scan of the next list. False if there is no room."""
-    probe = probing.count
-    number = route.lists[probe]
-    terms = probing.scan.terms[probe]
-    residual = fill_terms(router, router.lists, route, number, np.float64(route.scores[probe]), terms)
-    tables = route.tables
-    if not probe:
-        build_tables(tables, residual * router.step_per_length)
-
+def note_errors(
+    router: Router, route: Route, effort: Effort, number: int, residual: float, errors: Array
+) -> None:
+    """Fill in a probe's float32 (2,) `errors`, from its list and the length of the query's residual."""
     # An estimate errs by its code, by the tables' rounding, and by the rounding of the query and the fields.
+    tables = route.tables
     coding = effort.code_error * residual
     step = tables.steps[tables.levels - 1]
     radius = router.lists.details[number, RADIUS]
     rounding = 2 * route.noise
     error = np.sqrt(coding * coding + step * step * router.bits / 48 + rounding * rounding)
-    error += _FIELD_ERROR * (radius + route.length)
-    probing.errors[probe, 0] = error
-    probing.errors[probe, 1] = 0 if router.is_l2 and len(router.floats) else rounding * radius
+    errors[0] = error + _FIELD_ERROR * (radius + route.length)
+    errors[1] = 0 if router.is_l2 and len(router.floats) else rounding * radius
 
-    rows = visible.table[number, LIVE] * (visible.share if len(visible.row_mask) else 1.0)
-    probing.depths[probe] = probing.rows + rows / 2
-    probing.rows += rows
+
+@compact
+def _add_probe(router: Router, route: Route, effort: Effort, visible: Visible, probing: Probing) -> bool:
+    """Plan the scan of the next list. False if there is no room."""
+    scan = probing.scan
+    probe = probing.count
+    number = route.lists[probe]
+    score = np.float64(route.scores[probe])
+    residual = fill_terms(router, router.lists, route, number, score, scan.terms[probe])
+    if not probe:
+        build_tables(route.tables, residual * router.step_per_length)
+    note_errors(router, route, effort, number, residual, probing.errors[probe])
+    if len(visible.row_mask) and probe + _LISTS_AHEAD < route.settled:
+        entry = visible.table[route.lists[probe + _LISTS_AHEAD]]
+        for slot in range(0, entry[USED], BLOCK):
+            prefetch(visible.rows, entry[START] * BLOCK + slot)
+
+    before = scan.rows
     probing.count += 1
-    return plan_visits(probing.scan, visible, visible.row_mask, number, probe)
+    has_room = plan_visits(scan, visible, visible.row_mask, number, probe)
+    probing.depths[probe] = (before + scan.rows) / 2
+    return has_room
 
 
 @inline
@@ -165,9 +176,10 @@ def _is_confident(router: Router, route: Route, probing: Probing) -> bool:
     following = distance_of(router, route, np.float64(route.scores[probing.count]))
     t = probing.kth_distance
     ratio = lesser(greater(following / t, 0.1), _MOST_RATIO)
-    thinning = probing.rows / probing.depth
+    rows = probing.scan.rows
+    thinning = rows / probing.depth
     gap = following - probing.hits_distance
-    return np.sqrt(probing.rows * ratio) * thinning * gap * ratio * ratio >= probing.threshold * t
+    return np.sqrt(rows * ratio) * thinning * gap * ratio * ratio >= probing.threshold * t
 
 
 @compact
@@ -187,19 +199,18 @@ def probe_lists(router: Router, route: Route, effort: Effort, visible: Visible, 
     restart(scan)
     clear(best, effort.shortlist, effort.shortlist >> 2 if effort.margin else 0)
     probing.count = 0
-    probing.rows = 0
     least_probes = _fixed_probes(router, route, effort, visible.share)
     least_rows = most_rows = greater(effort.least_rows, effort.needed)
     while True:
         before = probing.count
-        while probing.count < least_probes or probing.rows < most_rows:
+        while probing.count < least_probes or scan.rows < most_rows:
             if probing.count == route.settled:
                 more = greater(least_probes - probing.count, greater(effort.batch, probing.count >> 1))
                 rank_more(router, route, visible.list_mask, probing.count, more)
                 _prefetch_lists(router, route, visible, probing.count)
                 if probing.count == route.settled:
                     break
-            optional = probing.count >= least_probes and probing.rows >= least_rows
+            optional = probing.count >= least_probes and scan.rows >= least_rows
             if optional and _is_confident(router, route, probing):
                 break
             if not _add_probe(router, route, effort, visible, probing):
@@ -211,9 +222,9 @@ def probe_lists(router: Router, route: Route, effort: Effort, visible: Visible, 
         scan_planned(scan, visible.blocks, route.tables)
         offer(best, scan.estimates, start, scan.scanned * BLOCK)
         if best.count < effort.needed:  # a filter has hidden these lists' rows
-            least_rows = most_rows = 2 * probing.rows + 1
+            least_rows = most_rows = 2 * scan.rows + 1
         elif effort.threshold:
             _survey(router, route, effort, visible, probing)
-            most_rows = _GROWTH * probing.rows
+            most_rows = _GROWTH * scan.rows
         else:
             return True

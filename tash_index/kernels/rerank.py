@@ -17,11 +17,9 @@ import numpy as np
 
 from ..base.arrays import Array, aligned_zeros
 from .norms import dot
-from .select import LANES, SLACK, report_best
-from .simd.compiler import compact, inline, kernel, subroutine
+from .select import LANES
+from .simd.compiler import compact, inline, subroutine
 from .simd.records import Record, array
-from .simd.scratch import scratch
-from .simd.spans import keep_alive, span
 from .simd.vector import (
     CACHE_LINE,
     Vec,
@@ -36,11 +34,13 @@ from .simd.vector import (
     sum_lanes,
     where,
 )
+from .words import LEAST_D, MOST_D, Words, product, round_to_words, square_of_sum
 
 L2, COSINE, INNER_PRODUCT, MAPPED_COSINE, MAPPED_L2 = range(5)
 
 _HALF_BYTES, _FLOAT_BYTES = 2 * LANES, 4 * LANES
 _HALF_TO_FLOAT = np.float32(2.0**112)  # the difference between the two types' exponent biases
+_NARROW_CONE = 0.98  # the squared cosine between a query and the centre, above which products lose the order
 _PREFETCH_BYTES = 8192  # about as many misses as a core keeps in flight
 
 
@@ -59,12 +59,22 @@ class Query(Record):
     shift: Array = array(np.float32)  # added to `low + step · values`
     vector: Array = array(np.float32)
     squared_length: float  # in the learned space
+    in_words: bool  # whether `words` holds `shift`, for L2, or else `vector`
+    words: Words
+    along_shift: float  # shift·vector
     last_bytes: Array = array(np.uint8)  # working space for a row's last, partial vector
+    unit: Array = array(np.float32, 2)  # (1, d): working space for the query scaled to unit length
 
     @classmethod
     def of_dimension(cls, d: int) -> Self:
         shift, vector = aligned_zeros((2, d + -d % LANES), np.float32)
-        return cls(shift=shift, vector=vector, last_bytes=np.zeros(_FLOAT_BYTES, np.uint8))
+        return cls(
+            shift=shift,
+            vector=vector,
+            words=Words.of_dimension(d),
+            last_bytes=np.zeros(_FLOAT_BYTES, np.uint8),
+            unit=np.empty((1, d), np.float32),
+        )
 
 
 @subroutine
@@ -78,7 +88,14 @@ def set_query(vectors: Vectors, query: Query, mapped: Array, pulled: Array) -> N
         shift[j] = centre[j] - anchor[j]
     for j in range(len(pulled)):
         vector[j] = pulled[j]
-    query.squared_length = dot(mapped, mapped)
+    query.in_words = vectors.value_bytes == 1 and LEAST_D <= len(pulled) <= MOST_D
+    if vectors.formula != L2:
+        query.squared_length = dot(mapped, mapped)
+        query.along_shift = dot(shift, vector)
+    if vectors.formula == COSINE and query.along_shift * query.along_shift > _NARROW_CONE * dot(shift, shift):
+        query.in_words = False
+    if query.in_words:
+        round_to_words(shift if vectors.formula == L2 else vector, vectors.formula == L2, query.words)
 
 
 @inline
@@ -134,6 +151,17 @@ def _sum(row: Array, d: int, value_bytes: int, formula: int, query: Query, lengt
 
 
 @inline
+def _sum_in_words(row: Array, d: int, formula: int, query: Query, length: np.float32) -> float:
+    """As `_sum`."""
+    low = np.float64(_field(row, d))
+    step = np.float64(_field(row, d + 4))
+    if formula == L2:
+        return square_of_sum(row, low, step, query.words)
+    total = query.along_shift + product(row, low, step, query.words)
+    return greater(2 * length * (length - total), 0.0) if formula == COSINE else total
+
+
+@inline
 def _stored_row(vectors: Vectors, row: int) -> Array:
     base = vectors.base
     return base[row] if row < len(base) else vectors.tail[row - len(base)]
@@ -160,16 +188,11 @@ def score_rows(vectors: Vectors, query: Query, rows: Array, out: Array) -> None:
             _prefetch_row(vectors, rows[i + ahead])
         row = _stored_row(vectors, rows[i])
         length = _field(row, len(row) - 4)  # meaningless for L2 and INNER_PRODUCT
-        # The commonest cases are spelt out, so that their loops are compiled without any tests.
-        if vectors.value_bytes > 1:
-            total = _sum(row, d, vectors.value_bytes, formula, query, length)
-        elif formula == L2:
-            total = _sum(row, d, np.int64(1), np.int64(L2), query, length)
-        elif formula == COSINE:
-            total = _sum(row, d, np.int64(1), np.int64(COSINE), query, length)
-        else:
-            total = _sum(row, d, np.int64(1), np.int64(INNER_PRODUCT), query, length)
         squared_length = np.float64(length) * length
+        if query.in_words:
+            total = _sum_in_words(row, d, formula, query, length)
+        else:
+            total = _sum(row, d, vectors.value_bytes, formula, query, length)
         if formula == COSINE:  # a zero vector is at right angles to everything
             total = total / squared_length if squared_length and query.squared_length else 2.0
         elif formula == INNER_PRODUCT:
@@ -187,34 +210,3 @@ def as_scores(vectors: Vectors, values: Array) -> None:
     if vectors.formula == COSINE:
         for i in range(len(values)):
             values[i] = values[i] / 2 - 1
-
-
-@kernel
-def rerank(
-    vectors: Vectors,
-    query: Query,
-    mapped: Array,
-    pulled: Array,
-    candidates: Array,
-    scores: Array,
-    rows: Array,
-) -> None:
-    """Fill (n, k) `scores` and `rows` with the best of each query's candidates.
-
-    `mapped` and `pulled` are float32 (n, d), as in `set_query`. `candidates` is int64 (n, m), or (1, m)
-    if the queries share them.
-    """
-    count = candidates.shape[1]
-    value_space = scratch(count + SLACK, np.float32)
-    label_space = scratch(count, np.int64)
-    for i in range(len(mapped)):
-        values = span(value_space)
-        labels = span(label_space)
-        own = span(candidates)[lesser(i, len(candidates) - 1)]
-        for j in range(count):
-            labels[j] = own[j]
-        set_query(vectors, query, span(mapped)[i], span(pulled)[i])
-        score_rows(vectors, query, labels, values)
-        report_best(values, labels, count, span(scores)[i], span(rows)[i])
-        as_scores(vectors, span(scores)[i])
-    keep_alive(value_space, label_space)

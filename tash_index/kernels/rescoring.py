@@ -158,19 +158,6 @@ def rescore(
 
 
 @compact
-def rescore_rows(vectors: Vectors, rows: Array, rescoring: Rescoring) -> None:
-    """Fill the cleared results from these int64 rows alone."""
-    results = rescoring.results
-    for start in range(0, len(rows), STRETCH):
-        some = rows[start : start + STRETCH]
-        for i in range(len(some)):
-            results.labels[results.count + i] = some[i]
-        score_rows(vectors, rescoring.query, some, results.values[results.count :])
-        results.count += len(some)
-        trim(results)
-
-
-@compact
 def rescore_by_codes(tables: Tables, visible: Visible, probing: Probing, results: Shortlist) -> None:
     """With no stored vectors, the results are the shortlist's estimates, free of the tables' rounding."""
     best = probing.best

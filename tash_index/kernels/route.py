@@ -119,7 +119,7 @@ class Route(Record):
 
 
 @inline
-def _stretch(router: Router, route: Route) -> float:
+def stretch_of(router: Router, route: Route) -> float:
     return route.length if len(router.shift) else 1.0
 
 
@@ -143,7 +143,7 @@ def fill_terms(router: Router, level: Level, route: Route, number: int, score: f
         terms[TILT] = radius * BIAS_UNIT
         terms[CURVE] = BIAS_UNIT
     else:
-        offset = details[OFFSET] * _stretch(router, route)
+        offset = details[OFFSET] * stretch_of(router, route)
         product = (offset - score) / (2 * details[SHARPNESS]) + route.shifted
         along = lesser(greater(product / greater(radius, 1e-30), -route.length), route.length)
         squared = route.length * route.length - along * along
@@ -175,7 +175,7 @@ def _score_top(router: Router, route: Route, x: Array, sums: Array) -> None:
     offsets = top.offsets
     scales = top.scales
     scores = route.top_scores
-    stretch = np.float32(_stretch(router, route))
+    stretch = np.float32(stretch_of(router, route))
     factor = np.float32(-2 * route.unit)
     in_bytes = not len(router.floats)
     least = splat(INFINITY, LIST_LANES)
@@ -208,6 +208,16 @@ def _byte_product(quads: Array, centroid: Array) -> np.int64:
 
 
 @compact
+def plan_group(router: Router, route: Route, list_mask: Array, group: int, probe: int) -> float:
+    """Plan the scan of a group's centroids. Returns the length of the query's residual."""
+    scan = route.group_scan
+    plan_visits(scan, router.groups, list_mask, group, probe)
+    return fill_terms(
+        router, router.top, route, group, np.float64(route.top_scores[group]), scan.terms[probe]
+    )
+
+
+@compact
 def _scan_groups(router: Router, route: Route, list_mask: Array, count: int) -> None:
     """Estimate the scores of the centroids in the next `count` groups."""
     chosen = route.chosen
@@ -217,11 +227,8 @@ def _scan_groups(router: Router, route: Route, list_mask: Array, count: int) -> 
     residual = np.inf
     for i in range(chosen.count):
         group = chosen.labels[i]
-        probe = route.groups_scanned + i
-        score = np.float64(chosen.values[i])
+        residual = lesser(residual, plan_group(router, route, list_mask, group, route.groups_scanned + i))
         route.top_scores[group] = INFINITY
-        residual = lesser(residual, fill_terms(router, router.top, route, group, score, scan.terms[probe]))
-        plan_visits(scan, router.groups, list_mask, group, probe)
     route.groups_scanned = route.groups_scanned + chosen.count if chosen.count else router.top.count
     build_tables(route.tables, residual * router.step_per_length)
     scan_planned(scan, router.groups.blocks, route.tables)
@@ -300,7 +307,7 @@ def rank_more(router: Router, route: Route, list_mask: Array, taken: int, count:
 
 
 @compact
-def _take_up(
+def take_up(
     router: Router, route: Route, projection: Projection, row: int, x: Array, list_mask: Array
 ) -> None:
     """Make the query that was projected as `row` the route's own, and score the top level."""
@@ -328,7 +335,7 @@ def _take_up(
 @compact
 def start_route(router: Router, route: Route, row: int, x: Array, list_mask: Array, count: int) -> None:
     """Rank the first `count` lists for row `row` of the group in `route.projection`, which is float32 `x`."""
-    _take_up(router, route, route.projection, row, x[row], list_mask)
+    take_up(router, route, route.projection, row, x[row], list_mask)
     rank_more(router, route, list_mask, ZERO, count)
     if route.fine or not route.ranked:
         return
@@ -339,7 +346,7 @@ def start_route(router: Router, route: Route, row: int, x: Array, list_mask: Arr
     doubt = 6 * route.length * route.noise  # three standard errors
     if route.noise * route.noise * depth > _TOLERATED_ROUNDING * (nearest - doubt):
         project(router.projector, x[row : row + 1], np.bool_(True), route.retry)
-        _take_up(router, route, route.retry, ZERO, x[row], list_mask)
+        take_up(router, route, route.retry, ZERO, x[row], list_mask)
         rank_more(router, route, list_mask, ZERO, count)
 
 

@@ -9,12 +9,12 @@ from typing import Self
 import numpy as np
 
 from ..base.arrays import Array, aligned_zeros
-from .blocks import BLOCK, START, USED
+from .blocks import BLOCK, LIVE, START, USED
 from .estimates import BLOCK_NUMBER, MASK, PROBE, estimate_blocks
 from .select import SLACK, ZERO
 from .simd.compiler import compact, inline, subroutine
 from .simd.records import Record, array
-from .simd.vector import CACHE_LINE, lesser, prefetch_once
+from .simd.vector import CACHE_LINE, count_bits, lesser, prefetch_once
 from .tables import Tables
 
 _PREFETCH_BYTES = 6144  # about what memory delivers in the time of two misses
@@ -46,6 +46,7 @@ class Scan(Record):
     planned: int  # visits
     prefetched: int
     scanned: int
+    rows: int  # that are allowed, in the planned visits
 
     @classmethod
     def sized(cls, probes: int, capacity: int) -> Self:
@@ -62,6 +63,7 @@ def restart(scan: Scan) -> None:
     scan.planned = 0
     scan.prefetched = 0
     scan.scanned = 0
+    scan.rows = 0
 
 
 @subroutine
@@ -95,12 +97,14 @@ def _prefetch_first(scan: Scan, blocks: Array, count: int) -> None:
 def plan_visits(scan: Scan, visible: Visible, row_mask: Array, number: int, probe: int) -> bool:
     """Add visits to the blocks of list `number` that hold allowed rows. False if there is no room."""
     start = visible.table[number, START]
-    stop = start + (visible.table[number, USED] + BLOCK - 1) // BLOCK
+    used = visible.table[number, USED]
+    stop = start + (used + BLOCK - 1) // BLOCK
     count = scan.planned
     if count + stop - start > scan.capacity:
         return False
     entries = visible.entries
     visits = scan.visits
+    rows = ZERO if len(row_mask) else visible.table[number, LIVE]
     for entry in range(start, stop):
         block = entry
         mask = -1
@@ -109,12 +113,15 @@ def plan_visits(scan: Scan, visible: Visible, row_mask: Array, number: int, prob
             mask = entries[entry, 1]
         elif len(row_mask):
             mask = allowed_slots(visible.rows[block], visible.spill, row_mask)
+            mask &= (1 << lesser(used - (entry - start) * BLOCK, BLOCK)) - 1
+            rows += count_bits(mask)
         visit = visits[count]
         visit[BLOCK_NUMBER] = block
         visit[PROBE] = probe
         visit[MASK] = mask
         count += mask != 0
     scan.planned = count
+    scan.rows += rows
     _prefetch_first(scan, visible.blocks, np.int64(_WHILE_PLANNING))
     return True
 

@@ -71,7 +71,7 @@ class Duplicates:
         """float64 (n,): what an exact copy of each row scores. Rounding can put that past a tight bound."""
         collection = self._collection
         x = collection.reconstruct(rows)
-        scores = self._vectors.rescorer().best(collection.space.apply(x), rows[:, None].copy(), 1)[0][:, 0]
+        scores = collection.exhaustive().best(collection.space.apply(x), rows[:, None], 1)[0][:, 0]
         scores = collection.space.for_items().reported(scores)
         has_direction = x.any(axis=1)  # a zero vector is as similar to any row as to itself
         if collection.layout.metric == "ip" and (np.abs(scores[has_direction] + 1) > _UNIT_TOLERANCE).any():

@@ -11,6 +11,7 @@ from ..collection.collection import CHUNK, Collection, Source
 from ..encoder.space import Space
 from ..search.parameters import SearchParameters
 from ..search.pipeline import Search
+from ..stores.exhaustive import ExhaustiveSearcher
 from ..stores.rerank import VALUE_TYPES, RerankStore, choose_centre
 from .exact import exact_neighbours, exact_scores
 
@@ -140,7 +141,7 @@ def choose_rerank(sample: Array, metric: Metric, target_recall: float, k: int = 
     for kind in rounded:
         store = RerankStore(kind, space, choose_centre(kind, base))
         store.append(store.encode(base))
-        found = store.rescorer().best(space.apply(queries), truth.rows[:, : len(base)].copy(), k)[1]
+        found = ExhaustiveSearcher(store).best(space.apply(queries), truth.rows[:, : len(base)], k)[1]
         if 1 - truth.recalls(found, k).mean() <= permitted_loss(target_recall):
             return kind
     return exact

@@ -123,15 +123,13 @@ class Trial:
 
     def rounding_loss(self, chosen: Array, k: int) -> float:
         """The share of the usual queries' neighbours that the rerank store misorders; 0 if there is none."""
-        vectors = self._collection.vectors
         chosen = chosen[~self.is_blend[chosen]]
-        if vectors is None:
+        if self._collection.vectors is None:
             return 0.0
         candidates = self._truth.rows[chosen, : k + k // 4 + 10]
-        candidates = candidates[:, (candidates >= 0).all(axis=0)].copy()
-        return 1 - float(
-            self.recalls(chosen, vectors.rescorer().best(self.mapped[chosen], candidates, k)[1]).mean()
-        )
+        candidates = candidates[:, (candidates >= 0).all(axis=0)]
+        found = self._collection.exhaustive().best(self.mapped[chosen], candidates, k)[1]
+        return 1 - float(self.recalls(chosen, found).mean())
 
     @cached_property
     def _searched(self) -> tuple[Collection, Selection | None]:

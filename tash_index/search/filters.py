@@ -15,7 +15,9 @@ from ..base.arrays import Array
 from ..collection.collection import Collection
 from ..collection.ids import IdTable, distinct
 from ..collection.keys import checked_keys
+from ..stores.protocol import ROWS_SEARCHED_WHOLE
 from .conditions import Filter, foregone, parse_filter
+from .intervals import intervals_of
 from .matching import matching
 from .selection import Selection
 from .selectors import cache_key, selected_rows
@@ -24,7 +26,7 @@ _LEAST_CACHE_BYTES = 128 << 20
 _CACHED_COPIES = 4  # of the codes: room for a few ways of dividing all the rows, such as by tenant
 _ENTRY_BYTES = 1024  # a selection's key and Python objects
 _USES_PER_SETTLING = 256
-_FEW_ROWS = 1024  # so many selections of this size take a few megabytes, and may wait to be measured
+_MOST_LISTED_SHARE = 8  # with more than one row in so many, a mask is quicker to make and to use
 _INTEGERS = (int, np.integer)
 _PLAIN = frozenset({int, str, float, bool, type(None), np.int64, np.int32, np.str_})
 
@@ -50,9 +52,10 @@ class _Recent:
         return selection
 
     def put(self, key: Hashable, selection: Selection) -> None:
-        """A mask is kept only from its second use: fresh memory for it takes longer than making it does."""
-        is_kept = selection.mask is None or key in self._selections
-        if is_kept and selection.count > _FEW_ROWS:
+        """A large one is kept only from its second use: fresh memory for it takes longer than making it."""
+        is_large = selection.mask is not None or selection.count > ROWS_SEARCHED_WHOLE
+        is_kept = not is_large or key in self._selections
+        if is_kept and is_large:  # small ones take a few megabytes between settlings
             self._settle()
         self._selections[key] = selection if is_kept else None
         self._used.append(key)
@@ -88,32 +91,40 @@ def select_identified(collection: Collection, key: Hashable, filter: Any) -> Sel
         code_bytes = collection.ntotal * collection.layout.nbits // 8
         recent = collection.filters[_Recent] = _Recent(max(_LEAST_CACHE_BYTES, _CACHED_COPIES * code_bytes))
     if (selection := recent.get(key)) is None:
-        selection = _selection(collection.ids, filter)
+        most = max(collection.ids.rows // _MOST_LISTED_SHARE, ROWS_SEARCHED_WHOLE)
+        members = intervals_of(collection).members(filter, most) if type(filter) is dict else None
+        selection = _selection(collection.ids, filter) if members is None else Selection(members=members)
         recent.put(key, selection)
     return selection
 
 
-def grouped_filters(
-    collection: Collection, filters: Any, count: int
-) -> list[tuple[Hashable, Any, list[int]]]:
-    """Groups `count` queries by their filter. Each group is a key, a filter or None, and its queries."""
+def listed_filters(filters: Any, count: int) -> list[Any]:
+    """One filter for each of `count` queries."""
     if isinstance(filters, Mapping | str | faiss.IDSelector) or not isinstance(filters, Iterable):
         raise TypeError("filters must be a list with a filter for each query; for one, use filter=")
     filters = list(filters)
     if len(filters) != count:
         raise ValueError(f"there are {count:,} queries, but {len(filters):,} filters")
+    return filters
+
+
+def grouped_filters(
+    collection: Collection, filters: list[Any], queries: Iterable[int]
+) -> list[tuple[Hashable, Any, list[int]]]:
+    """Groups these queries by their filter. Each group is a key, a filter or None, and its queries."""
     groups: dict[Hashable, tuple[Hashable, Any, list[int]]] = {}
     by_object: dict[int, list[int]] = {}  # spares hashing the same long array for each query
-    for query, given in enumerate(filters):
-        if (queries := by_object.get(id(given))) is None:
+    for query in queries:
+        given = filters[query]
+        if (sharing := by_object.get(id(given))) is None:
             if isinstance(given, _INTEGERS):  # likelier a tenant's number than the one id to find
                 raise TypeError(
                     f"filter {query} is the number {given}: pass a dict of conditions, or a list of ids"
                 )
             key, filter = (None, None) if given is None else _identified(given, collection.ids)
             group = groups.setdefault(id(given) if key is None else key, (key, filter, []))
-            queries = by_object[id(given)] = group[2]
-        queries.append(query)
+            sharing = by_object[id(given)] = group[2]
+        sharing.append(query)
     return list(groups.values())
 
 

@@ -37,11 +37,11 @@ def bound(condition: Condition, columns: Columns, spans: Sequence[Span]) -> Filt
     if kind is not None and not pa.types.is_null(kind):
         is_list = pa.types.is_large_list(kind)
         if operator == "in":
-            value = [_converted(field, kind, one) for one in value]
+            value = [converted(field, kind, one) for one in value]
         elif operator in RANGES:
-            value = _converted(field, kind, value)
+            value = converted(field, kind, value)
         elif operator == "has" and is_list:
-            value = _converted(field, kind.value_type, value)
+            value = converted(field, kind.value_type, value)
         elif operator != "empty" and is_list:  # a list is no text, and to index whole lists would take long
             return AnyOf([])
         elif operator != "empty" and not (field.python_type is str and isinstance(value, str)):
@@ -60,7 +60,7 @@ def _check_order(field: Field, limit: Any, columns: Columns, spans: Sequence[Spa
         raise TypeError(f"{field.name!r} holds {held[0]} values, which cannot be ordered against {limit!r}")
 
 
-def _converted(field: Field, kind: pa.DataType, value: Any) -> Any:
+def converted(field: Field, kind: pa.DataType, value: Any) -> Any:
     if value is None:
         return None
     wanted = kind_of_type(kind)

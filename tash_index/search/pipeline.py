@@ -10,6 +10,8 @@ from ..base import checks, progress
 from ..base.arrays import Array
 from ..base.parallel import map_chunks, thread_count
 from ..collection.collection import Collection
+from ..stores.protocol import ROWS_SEARCHED_WHOLE, Searcher
+from .intervals import intervals_of
 from .parameters import SearchParameters
 from .selection import Selection
 
@@ -20,12 +22,26 @@ _LEAST_SHARED_QUERIES = 8  # fewer are answered sooner than another thread wakes
 _MOST_DIRECT_K = 4096
 
 
-def _restriction(collection: Collection, selection: Selection | None) -> Any:
+def _searcher(collection: Collection, selection: Selection | None) -> tuple[Searcher, Any]:
+    """What searches these rows, and the form in which it takes them."""
     if selection is None or not selection.count:
-        return None
+        return collection.searcher(), None
+    if selection.count <= ROWS_SEARCHED_WHOLE and collection.vectors is not None:
+        return collection.exhaustive(), selection.members
     if selection.prepared is None:
         selection.prepared = collection.searcher().restrict(selection)
-    return selection.prepared
+    return collection.searcher(), selection.prepared
+
+
+def _is_small_call(collection: Collection, x: Any, k: Any) -> bool:
+    return (
+        type(x) is np.ndarray
+        and x.ndim == 2
+        and 0 < len(x) <= _LEAST_SHARED_QUERIES
+        and type(k) is int
+        and 0 < k <= _MOST_DIRECT_K
+        and not collection.space.is_learned
+    )
 
 
 def search_directly(
@@ -35,24 +51,27 @@ def search_directly(
 
     The results are those of `Search`. None for anything unusual, bad input included, which is left to that.
     """
-    if (
-        type(x) is not np.ndarray
-        or x.ndim != 2
-        or not 0 < len(x) <= _LEAST_SHARED_QUERIES
-        or type(k) is not int
-    ):
-        return None
+    last_parameters, last_k, call = (selection or collection).last_call
+    if parameters is last_parameters and k is last_k and (results := call(x)):
+        return results
     available = collection.ntotal if selection is None else selection.count
-    if not 0 < k <= available or k > _MOST_DIRECT_K or collection.space.is_learned:
+    if not _is_small_call(collection, x, k) or k > available:
         return None
-    call = collection.searcher().direct_call(
-        len(x), k, parameters.settings, _restriction(collection, selection)
-    )
-    if call is None:
+    searcher, allowed = _searcher(collection, selection)
+    if (call := searcher.direct_call(len(x), k, parameters.settings, allowed)) is None:
         return None
-    if selection is None:
-        collection.last_call = parameters, k, call
+    (selection or collection).last_call = parameters, k, call
     return call(x)
+
+
+def search_few_directly(collection: Collection, filter: Any, x: Any, k: Any) -> tuple[Array, Array] | None:
+    """As `search_directly`, for a filter so plain and narrow that the cache would only slow it."""
+    if type(filter) is not dict or collection.vectors is None:
+        return None
+    members = intervals_of(collection).members(filter, ROWS_SEARCHED_WHOLE)
+    if members is None or not _is_small_call(collection, x, k):
+        return None
+    return collection.exhaustive().direct(x, k, members)
 
 
 class Search:
@@ -64,7 +83,7 @@ class Search:
         self.collection = collection
         self._settings = parameters.settings
         self._space = collection.space
-        self._allowed = _restriction(collection, selection)
+        self._searcher, self._allowed = _searcher(collection, selection)
         self.available = collection.ntotal if selection is None else selection.count
 
     def for_items(self) -> "Search":
@@ -75,11 +94,11 @@ class Search:
 
     def _nearest(self, x: Array, k: int) -> tuple[Array, Array]:
         mapped = self._space.apply_to_queries(x)
-        scores, rows = self.collection.searcher().search(mapped, k, self._settings, self._allowed)
+        scores, rows = self._searcher.search(mapped, k, self._settings, self._allowed)
         return self._space.reported(scores), rows
 
     def _queries_per_task(self, count: int, k: int) -> int:
-        limit = self.collection.searcher().queries_per_task(k, self._settings, self._allowed)
+        limit = self._searcher.queries_per_task(k, self._settings, self._allowed)
         limit = min(max(limit, 1), _MOST_QUERIES)
         threads = thread_count()
         tasks = math.ceil(count / limit / threads) * threads

@@ -8,32 +8,41 @@ import numpy as np
 from ..base.arrays import Array
 from ..kernels.filtering import list_rows
 
-_SPARSE = 0.02  # above this share, NumPy's listing of a mask takes up to seven times as long as ours
-
 
 class Selection:
     """Live rows of one collection, valid until it changes. Reusing one makes later searches faster."""
 
-    def __init__(self, rows: Array | None = None, *, mask: Array | None = None) -> None:
-        """Give ascending int64 `rows` or a `mask` of a bool per row, whichever is quicker to make."""
+    def __init__(
+        self, rows: Array | None = None, *, members: Array | None = None, mask: Array | None = None
+    ) -> None:
+        """Give ascending int64 `rows`, int32 `members` in any order, or a `mask` of a bool per row."""
         self.mask = mask
-        if mask is None:
-            assert rows is not None
+        if rows is not None:
             self.rows = rows
-        self.count = len(self.rows) if mask is None else int(np.count_nonzero(mask))
+            self.count = len(rows)
+        elif members is not None:
+            self.members = members
+            self.count = len(members)
+        else:
+            assert mask is not None
+            self.count = int(np.count_nonzero(mask))
+        self.last_call: tuple[Any, Any, Any] = None, None, None  # as in `Collection`
         self.prepared: Any = None  # the store's own form, made by the first search that needs it
 
     @cached_property
+    def members(self) -> Array:
+        if self.mask is None:
+            return self.rows.astype(np.int32)
+        members = np.empty(self.count, np.int32)
+        list_rows.compiled()(np.ascontiguousarray(self.mask).view(np.uint8), members)
+        return members
+
+    @cached_property
     def rows(self) -> Array:
-        assert self.mask is not None
-        if self.count < _SPARSE * len(self.mask):
-            return np.flatnonzero(self.mask)
-        rows = np.empty(self.count + 1, np.int64)
-        list_rows(self.mask.view(np.uint8), rows)
-        return rows[:-1]
+        return (np.sort(self.members) if self.mask is None else self.members).astype(np.int64)
 
     @property
     def nbytes(self) -> int:
         """The memory held, which grows as searches prepare it."""
-        parts = self.mask, vars(self).get("rows"), self.prepared
+        parts = self.mask, vars(self).get("rows"), vars(self).get("members"), self.prepared
         return sum(getattr(part, "nbytes", 0) for part in parts)

@@ -10,6 +10,8 @@ The index locks: methods that change a store run alone, the others from many thr
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
+import numpy as np
+
 from ..base.arrays import Array
 from ..base.metrics import Metric
 from ..encoder.space import Space
@@ -18,9 +20,18 @@ from .calibration import Calibration
 from .rerank import RerankStore
 
 ROWS_SEARCHED_WHOLE = 2048  # a filter that allows no more is searched exhaustively
+BYTES_PER_TASK = 1 << 31  # scanned between two chances for Ctrl-C
 
 # From unchecked queries to the user's distances and ids, or to None unless they are good float32 ones.
 DirectCall = Callable[[Any], tuple[Array, Array] | None]
+
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+def is_direct(x: Any, shape: tuple[int, int]) -> bool:
+    """Whether a kernel can take these queries as they are."""
+    return type(x) is np.ndarray and x.dtype is _FLOAT32 and x.shape == shape and x.flags.c_contiguous
 
 
 class Layout(NamedTuple):
@@ -68,6 +79,10 @@ class Rows(Protocol):
     @property
     def rows(self) -> Array:
         """int64, ascending."""
+
+    @property
+    def members(self) -> Array:
+        """The same as contiguous int32, in any order."""
 
 
 class Searcher(Protocol):

@@ -1,7 +1,7 @@
 """The rerank store: each row's vector, in the user's space, as `sq8`, `fp16` or `float32`."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -164,9 +164,10 @@ class RerankStore:
             origin=self.space.origin,
         )
 
-    def rescorer(self) -> "Rescorer":
-        """Valid until the store changes."""
-        return Rescorer(self.for_kernel, self.space)
+    @cached_property
+    def queries(self) -> PerThread[kernels.Query]:
+        """Working space for scoring rows."""
+        return PerThread(partial(kernels.Query.of_dimension, self._d))
 
     def model(self) -> Tree:
         return {"centre": self.centre, "kind": self.kind}
@@ -195,18 +196,3 @@ class RerankStore:
         )
         store._base = array_field(content, "rows", np.uint8, count, store.row_bytes)
         return store
-
-
-class Rescorer:
-    def __init__(self, vectors: kernels.Vectors, space: Space) -> None:
-        self._vectors = vectors
-        self._space = space
-        self._queries = PerThread(partial(kernels.Query.of_dimension, len(space.origin)))
-
-    def best(self, mapped: Array, candidates: Array, k: int) -> tuple[Array, Array]:
-        """Scores and rows, (n, k), for (n, d) mapped queries. `candidates` is int64 (n, m) or (1, m)."""
-        scores = np.empty((len(mapped), k), np.float32)
-        rows = np.empty((len(mapped), k), np.int64)
-        pulled = self._space.pull_back(mapped)
-        kernels.rerank(self._vectors, self._queries.own, mapped, pulled, candidates, scores, rows)
-        return scores, rows

@@ -6,6 +6,7 @@ import secrets
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -15,6 +16,8 @@ from numba.core import caching, serialize
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+
+from .records import NUMBERS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -148,6 +151,22 @@ def kernel(function: Function) -> Function:
     dispatcher.compile = _without_collection(dispatcher.compile)
     KERNELS.append(dispatcher)
     return cast(Function, dispatcher)
+
+
+def entry_point(*kinds: Any) -> Callable[[Callable[..., Any]], Any]:
+    """A kernel with fixed argument types: record classes, `records.array` declarations and number types.
+
+    Its `compiled()` is a function that takes a tenth of the time to call, because it checks nothing: each
+    array must be a C-contiguous NumPy array of the declared type. The kernel gets them as spans.
+    """
+    signature = tuple(NUMBERS.get(kind) or getattr(kind, "_numba_type_", kind) for kind in kinds)
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        dispatcher: Any = kernel(function)
+        dispatcher.compiled = cache(lambda: dispatcher.compile(signature))
+        return dispatcher
+
+    return decorate
 
 
 def _step(function: Function, compiler: type[Compiler], **options: bool) -> Any:

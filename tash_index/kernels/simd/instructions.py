@@ -1,4 +1,4 @@
-"""The two operations that LLVM cannot derive from generic IR, lowered for each instruction set."""
+"""The operations that LLVM cannot derive from generic IR, lowered for each instruction set."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -116,12 +116,25 @@ def emit_lookup(builder: Any, target: InstructionSet, tables: Any, indices: Any)
     return _by_register(builder, target, one_register, tables, indices)
 
 
+def _add_neighbours(builder: Any, values: Any) -> Any:
+    return builder.add(*(pick(builder, values, range(start, values.type.count, 2)) for start in (0, 1)))
+
+
+def emit_pair_products(builder: Any, target: InstructionSet, a: Any, b: Any) -> Any:
+    """Each int32 lane is the sum of two products of int16."""
+    ints, wide = ir.VectorType(I32, target.width // 4), ir.VectorType(I32, target.width // 2)
+
+    def one_register(left: Any, right: Any) -> Any:
+        if target.pair_products:
+            return call(builder, target.pair_products[1], ints, left, right)
+        return _add_neighbours(builder, builder.mul(builder.sext(left, wide), builder.sext(right, wide)))
+
+    return _by_register(builder, target, one_register, a, b)
+
+
 def emit_quad_products(builder: Any, target: InstructionSet, totals: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each int32 lane four products of bytes. Two products must add up within int16."""
     words, ints = ir.VectorType(I16, target.width // 2), ir.VectorType(I32, target.width // 4)
-
-    def add_neighbours(values: Any) -> Any:
-        return builder.add(*(pick(builder, values, range(start, values.type.count, 2)) for start in (0, 1)))
 
     def one_register(total: Any, left: Any, right: Any) -> Any:
         if target.quad_products:
@@ -139,11 +152,9 @@ def emit_quad_products(builder: Any, target: InstructionSet, totals: Any, unsign
             )
         if target.pair_products:
             pairs = call(builder, target.pair_products[0], words, left, right)
-            return builder.add(
-                total, call(builder, target.pair_products[1], ints, pairs, words([1] * words.count))
-            )
-        wide = ir.VectorType(I16, target.width)
-        pairs = add_neighbours(builder.mul(builder.zext(left, wide), builder.sext(right, wide)))
-        return builder.add(total, add_neighbours(builder.sext(pairs, ir.VectorType(I32, words.count))))
+        else:
+            wide = ir.VectorType(I16, target.width)
+            pairs = _add_neighbours(builder, builder.mul(builder.zext(left, wide), builder.sext(right, wide)))
+        return builder.add(total, emit_pair_products(builder, target, pairs, words([1] * words.count)))
 
     return _by_register(builder, target, one_register, totals, unsigned, signed)

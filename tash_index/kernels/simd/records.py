@@ -4,8 +4,7 @@ Handing numba forty arrays takes longer than answering a query. A record is fill
 Kernels read its arrays as spans, and may assign to its numbers; Python does not see those assignments.
 """
 
-import struct
-from typing import Any, ClassVar, get_type_hints
+from typing import Any, ClassVar, Self, get_type_hints
 
 import numpy as np
 from llvmlite import ir
@@ -22,10 +21,11 @@ from numba.extending import (
 from numba.np.numpy_support import as_dtype, from_dtype
 from numpy.typing import DTypeLike
 
-from .spans import Span, make_span
+from ...base.arrays import Array, address_of
+from .spans import Span, make_span, member_of
 
 _WORD = ir.IntType(64)
-_NUMBERS = {int: (types.int64, "q"), float: (types.float64, "d"), bool: (types.boolean, "q")}
+NUMBERS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 
 class _RecordType(types.Type):
@@ -46,49 +46,58 @@ class Record:
     One that is not given is zero or empty. A kernel must not read a record that was not given.
     """
 
+    __slots__ = ("__dict__", "address")  # so that a kernel finds the address with no look-up
     _numba_type_: ClassVar[_RecordType]
-    _packing: ClassVar[struct.Struct]
     _defaults: ClassVar[dict[str, Any]]
+    _blank: ClassVar[Array]
 
     def __init_subclass__(cls) -> None:
         hints = get_type_hints(cls)
-        fields, codes, cls._defaults = {}, "", {}
+        fields, words, cls._defaults = {}, 0, {}
         for name in cls.__annotations__:
             kind = getattr(cls, name, None)
             if isinstance(kind, Span):
-                code = "q" * (1 + kind.ndim)
                 cls._defaults[name] = np.empty((0,) * kind.ndim, as_dtype(kind.dtype))
-            elif hints[name] in _NUMBERS:
-                kind, code = _NUMBERS[hints[name]]
+            elif hints[name] in NUMBERS:
+                kind = NUMBERS[hints[name]]
                 cls._defaults[name] = hints[name]()
             else:
-                kind, code = hints[name]._numba_type_, "q"
+                kind = hints[name]._numba_type_
                 cls._defaults[name] = None
-            fields[name] = len(codes), kind
-            codes += code
+            fields[name] = words, kind
+            words += 1 + getattr(kind, "ndim", 0)
         cls._numba_type_ = _RecordType(f"{cls.__module__}.{cls.__qualname__}", fields)
-        cls._packing = struct.Struct(codes)
+        cls._blank = np.zeros(words, np.int64)
 
     def __init__(self, **given: Any) -> None:
-        fields = self._defaults | given
-        words = []
-        for name, value in fields.items():
+        self._fill(self._defaults, self._blank, given)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy, whose numbers are as kernels last left them."""
+        other = object.__new__(type(self))
+        other._fill(vars(self), self._words, changes)
+        return other
+
+    def _fill(self, fields: dict[str, Any], old_words: Array, changes: dict[str, Any]) -> None:
+        vars(self).update(fields, **changes)  # which keeps the arrays alive
+        self._words = old_words.copy()
+        self.address = address_of(self._words)
+        words = self._words.data
+        for name, value in changes.items():
             default = self._defaults[name]
-            if isinstance(default, np.ndarray):
+            at = self._numba_type_.fields[name][0]
+            if type(default) is np.ndarray:
                 if value.dtype != default.dtype or value.ndim != default.ndim or not value.flags.c_contiguous:
                     raise TypeError(f"{name} must be contiguous {default.dtype} with {default.ndim} axes")
-                words += [value.ctypes.data if value.size else 0, *value.shape]
+                words[at] = address_of(value)
+                for place, size in enumerate(value.shape, at + 1):
+                    words[place] = size
             elif default is None:
-                words.append(0 if value is None else value.address)
+                words[at] = 0 if value is None else value.address
+            elif type(default) is float:
+                self._words.view(np.float64)[at] = value
             else:
-                words.append(value)
-        self._words = np.empty(len(words), np.int64)
-        self._packing.pack_into(self._words.data, 0, *words)
-        self.address = self._words.ctypes.data
-        vars(self).update(fields)  # which keeps the arrays alive
-
-    def replace(self, **changes: Any) -> Any:
-        return type(self)(**{name: getattr(self, name) for name in self._defaults} | changes)
+                words[at] = int(value)
 
     def __reduce__(self) -> Any:
         raise TypeError("a record holds addresses, so it cannot be pickled or copied")
@@ -102,9 +111,7 @@ class _RecordModel(models.PrimitiveModel):
 
 @unbox(_RecordType)
 def _unbox(kind: _RecordType, record: Any, c: Any) -> Any:
-    address = c.pyapi.object_getattr_string(record, "address")
-    pointer = c.pyapi.long_as_voidptr(address)
-    c.pyapi.decref(address)
+    pointer = c.pyapi.long_as_voidptr(member_of(c.builder, record, 0, c.pyapi.pyobj))
     return NativeValue(c.builder.bitcast(pointer, _WORD.as_pointer()))
 
 

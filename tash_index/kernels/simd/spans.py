@@ -13,7 +13,15 @@ import numba
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, make_attribute_wrapper, models, register_model
+from numba.extending import (
+    NativeValue,
+    intrinsic,
+    lower_builtin,
+    make_attribute_wrapper,
+    models,
+    register_model,
+    unbox,
+)
 
 
 class Span(types.Type):
@@ -38,6 +46,22 @@ def make_span(context: Any, builder: Any, kind: Span, data: Any, sizes: list[Any
     for axis, size in enumerate(sizes):
         value = builder.insert_value(value, size, [1, axis])
     return value
+
+
+def member_of(builder: Any, python_object: Any, number: int, kind: Any) -> Any:
+    """One of the pointer-sized members that follow a Python object's header."""
+    start = builder.bitcast(python_object, cgutils.voidptr_t)
+    address = builder.gep(start, [cgutils.intp_t(object.__basicsize__ + 8 * number)])
+    return builder.load(builder.bitcast(address, kind.as_pointer()))
+
+
+@unbox(Span)
+def _unbox(kind: Span, array: Any, c: Any) -> Any:
+    """A NumPy array's first members are `data`, `nd` and `dimensions`. See `compiler.entry_point`."""
+    data = member_of(c.builder, array, 0, c.context.get_data_type(kind.dtype).as_pointer())
+    shape = member_of(c.builder, array, 2, cgutils.intp_t.as_pointer())
+    sizes = [c.builder.load(cgutils.gep_inbounds(c.builder, shape, axis)) for axis in range(kind.ndim)]
+    return NativeValue(make_span(c.context, c.builder, kind, data, sizes))
 
 
 def parts_of(context: Any, builder: Any, kind: Any, value: Any) -> tuple[Any, list[Any]]:

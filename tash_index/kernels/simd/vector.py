@@ -7,6 +7,7 @@ load and store is checked.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ from numba import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from .instructions import I8, I32, NATIVE, call, emit_lookup, emit_quad_products, pick
+from .instructions import I8, I32, NATIVE, call, emit_lookup, emit_pair_products, emit_quad_products, pick
 from .spans import check_within, parts_of
 
 REGISTER_BYTES = NATIVE.width
@@ -273,9 +274,24 @@ def join(typing: Any, low: Any, high: Any) -> Lowering:
 
 
 @_operation
+def transpose(typing: Any, square: Any) -> Lowering:
+    """The lanes of a square matrix, column by column."""
+    side = math.isqrt(square.lanes)
+    order = [row * side + column for column in range(side) for row in range(side)]
+    return square(square), lambda _, builder, __, args: pick(builder, args[0], order)
+
+
+@_operation
 def lookup(typing: Any, tables: Any, indices: Any) -> Lowering:
     """Each 16 bytes of `indices`, all below 16, index the matching 16 bytes of `tables`."""
     return tables(tables, tables), lambda _, builder, __, args: emit_lookup(builder, NATIVE, *args)
+
+
+@_operation
+def pair_products(typing: Any, a: Any, b: Any) -> Lowering:
+    """Each int32 lane is the sum of two neighbouring products of int16."""
+    result = Vector(types.int32, a.lanes // 2)
+    return result(a, a), lambda _, builder, __, args: emit_pair_products(builder, NATIVE, *args)
 
 
 @_operation

@@ -146,8 +146,15 @@ class BlockLists:
         """The blocks, each block's list, and the position of a live row's first code."""
         return self.lists.blocks, self._owners, int(self._known_positions()[row * self.copies])
 
+    def places_in_scan(self) -> Array:
+        """(count,): each entry's place among the estimates, if all the lists are scanned in order."""
+        positions = self._known_positions()
+        table = self.lists.table
+        shifts = _starts(_blocks_for(table[:, USED])) - table[:, START]
+        return positions + BLOCK * shifts[self._owners[positions // BLOCK]]
+
     def marked(self, rows: Array) -> Visible:
-        """A view of just these live int64 rows."""
+        """A view of just these live int32 rows."""
         positions = self._known_positions().reshape(-1, self.copies)
         masks = np.zeros(len(self._owners), np.uint16)
         table = np.empty_like(self.lists.table)

@@ -39,6 +39,8 @@ class Efforts:
 
     def _planned(self, k: int, settings: Settings, allowed: Restriction | None) -> Effort:
         step = self._around.calibration.step(settings.target_recall, k)
+        if allowed is not None and allowed.is_subset:  # it has no lists to choose, and coarser estimates
+            return self._at(step, k, settings, 0).replace(margin=step.margin)
         far = step.far_log_threshold
         if self._quantizer.was_split:  # a dense patch is harder than the average that calibration measures
             step = step._replace(log_threshold=max(step.log_threshold, far))

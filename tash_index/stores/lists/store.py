@@ -1,6 +1,7 @@
 """The inverted-list store: the replacement for IVF/PQ."""
 
 import math
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from .arena import BlockLists
 from .effort import DEFAULT_K_FACTOR
 from .quantizer import Quantizer
 from .searching import ListSearcher
+from .subsets import CodesByRow
 
 
 def default_nprobe(nlist: int) -> int:
@@ -85,7 +87,12 @@ class InvertedStore:
         return int(self.quantizer.totals[1])
 
     def searcher(self, around: Surroundings) -> ListSearcher:
-        return ListSearcher(self.quantizer, self.lists, self.effort(Settings()), around)
+        gather = None if around.vectors is None else self._codes_by_row.subset
+        return ListSearcher(self.quantizer, self.lists, self.effort(Settings()), around, gather)
+
+    @cached_property
+    def _codes_by_row(self) -> CodesByRow:
+        return CodesByRow(self.quantizer, self.lists)
 
     def model(self) -> Tree:
         return self.quantizer.tree()

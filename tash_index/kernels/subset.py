@@ -1,0 +1,236 @@
+"""Searching a subset: some rows whose codes have been gathered into full blocks, whatever their lists.
+
+Of the estimate in `estimates.py`, only the terms of the probe depend on a row's list. They come down to
+one *factor* f for the row, and one *nearness* N for the query and the list:
+
+    L2:             s · weights·b + f + N,   N = |q - c|²,            f = s (s + radius) γ
+    inner product:  s · weights·b + f · N,   N = -sharpness · q·c,    f = (1 + s γ / radius) / sharpness
+
+So every list is scored once, and then every row. Where the lists are in groups, N is estimated from the
+centroids' codes, and a row errs by both codes.
+"""
+
+import numpy as np
+
+from ..base.arrays import Array
+from .blocks import BLOCK, SIDE_BYTES, lane_of
+from .estimates import BLOCK_NUMBER, PROBE, scale_at
+from .pipeline import Workspace, finish_query, start_group
+from .plan import BAD_QUERY, DONE, NO_ROOM, QUERIES_AND_RESULTS, Plan
+from .probing import Effort, Probing, note_errors, standard_error
+from .project import GROUP
+from .route import (
+    LIST_LANES,
+    OFFSET,
+    Route,
+    Router,
+    distance_of,
+    fill_terms,
+    plan_group,
+    rank_more,
+    stretch_of,
+    take_up,
+)
+from .scan import Visible, plan_visits, restart, row_of, scan_planned, visit_of
+from .select import ZERO, clear, offer
+from .simd.compiler import compact, entry_point, inline
+from .simd.records import Record, array
+from .simd.vector import at_most, lesser, load, prefetch, prefetch_once, reinterpret, store, transpose
+from .tables import build_tables
+
+# A row as `gather_codes` reads it: this header and then its code. A scale of 0 marks a row not yet copied.
+HEADER = np.dtype([("scale", "<u2"), ("place", "<i4"), ("factor", "<f4")])
+TILE_BYTES = BLOCK * BLOCK
+SPARE_BLOCKS = 3  # that hold a tile, however short the codes are
+
+_PLACE_AT, _FACTOR_AT, _CODE_AT = 2, 6, HEADER.itemsize
+_AHEAD = 4 * BLOCK  # rows to prefetch
+_PASS = 32 * BLOCK
+
+
+class Subset(Record):
+    visible: Visible  # one list, whose `rows` are given
+    places: Array = array(np.int32)  # (slots,): where the nearness of each row's list is
+    factors: Array = array(np.float32)  # (slots,)
+    tile: Array = array(np.uint8)  # working space: (TILE_BYTES,)
+
+
+@entry_point(array(np.uint8, 2), Subset, int)
+def gather_codes(copies: Array, subset: Subset, count: int) -> bool:
+    """Fill in a subset whose first `count` slots are in use. False if a row is yet to be copied.
+
+    `copies` is uint8 (all rows + 1, header and code).
+    """
+    blocks = subset.visible.blocks
+    rows = subset.visible.rows
+    tile = subset.tile
+    size = copies.shape[1]
+    stride = blocks.shape[1]
+    side_at = stride - BLOCK * SIDE_BYTES
+    missing = 0
+    for block in range((count + BLOCK - 1) // BLOCK):
+        coming = rows[lesser(block + _AHEAD // BLOCK, len(rows) - 1)]
+        for slot in range(BLOCK):
+            prefetch(copies, coming[slot] * size)
+            prefetch(copies, coming[slot] * size + size - 1)
+        own = rows[block]
+        # A last tile may run over, into what is written next.
+        for byte in range(0, size - _CODE_AT, BLOCK):
+            for slot in range(BLOCK):
+                store(tile, lane_of(slot) * BLOCK, load(copies, own[slot] * size + _CODE_AT + byte, BLOCK))
+            store(blocks, block * stride + byte * BLOCK, transpose(load(tile, 0, TILE_BYTES)))
+        for slot in range(BLOCK):
+            copy = copies[own[slot]]
+            at = block * BLOCK + slot
+            scale = load(copy, 0, 2)
+            missing |= at_most(reinterpret(scale, np.uint16), 0) & (at < count)
+            store(blocks[block], side_at + 2 * slot, scale if at < count else scale & 0)
+            store(subset.places, at, reinterpret(load(copy, _PLACE_AT, 4), np.int32))
+            store(subset.factors, at, reinterpret(load(copy, _FACTOR_AT, 4), np.float32))
+    return not missing
+
+
+@compact
+def _estimate_lists(router: Router, route: Route, no_mask: Array) -> Array:
+    """The nearness of each centroid, by its place in a scan of all the groups. Builds the tables."""
+    residual = np.inf
+    for group in range(router.top.count):
+        residual = lesser(residual, plan_group(router, route, no_mask, group, group))
+    build_tables(route.tables, residual * router.step_per_length)
+    scan_planned(route.group_scan, router.groups.blocks, route.tables)
+    return route.group_scan.estimates
+
+
+@compact
+def _score_lists(router: Router, route: Route, no_mask: Array, terms: Array) -> Array:
+    """The nearness of each list, by its number. Builds the tables. `terms` is working space."""
+    scores = route.top_scores
+    rank_more(router, route, no_mask, ZERO, np.int64(1))
+    residual = fill_terms(router, router.lists, route, route.lists[0], np.float64(route.scores[0]), terms)
+    build_tables(route.tables, residual * router.step_per_length)
+    for i in range(route.ranked):
+        scores[route.lists[i]] = route.scores[i]
+    for start in range(0, len(router.top.offsets), LIST_LANES):
+        part = load(scores, start, LIST_LANES)
+        if router.is_l2:
+            part += distance_of(router, route, 0.0)
+        else:
+            part -= load(router.top.offsets, start, LIST_LANES) * stretch_of(router, route)
+            part = part * 0.5 - route.shifted
+        store(scores, start, part)
+    return scores
+
+
+@inline
+def _as_score(router: Router, route: Route, number: int, nearness: float) -> float:
+    if router.is_l2:
+        return nearness - distance_of(router, route, 0.0)
+    return 2 * (nearness + route.shifted) + router.lists.details[number, OFFSET] * stretch_of(router, route)
+
+
+@inline
+def _look_up(nearness: Array, places: Array, out: Array) -> None:
+    for slot in range(BLOCK):
+        out[slot] = nearness[places[slot]]
+
+
+@compact
+def _add_lists(subset: Subset, nearness: Array, is_l2: bool, estimates: Array, space: Array) -> None:
+    """`space` is float32 working space of at least `_PASS` values."""
+    for start in range(0, len(subset.places), _PASS):
+        places = subset.places[start : start + _PASS]
+        # Two loops, since a processor loads integers faster, and a vector should not wait for single stores.
+        for first in range(0, len(places), BLOCK):
+            prefetch_once(subset.places, start + first + _PASS)
+            prefetch_once(subset.factors, start + first)
+            _look_up(nearness, places[first:], space[first:])
+        for first in range(0, len(places), BLOCK):
+            near = load(space, first, BLOCK)
+            factors = load(subset.factors, start + first, BLOCK)
+            part = factors + near if is_l2 else factors * near
+            store(estimates, start + first, load(estimates, start + first, BLOCK) + part)
+
+
+@compact
+def _mean_error(
+    router: Router, route: Route, effort: Effort, subset: Subset, nearness: Array, probing: Probing
+) -> float:
+    """The mean standard error of the shortlist's estimates."""
+    best = probing.best
+    terms = probing.scan.terms[0]
+    total = 0.0
+    for i in range(best.count):
+        label = best.labels[i]
+        place = number = np.int64(subset.places[label])
+        list_error = 0.0
+        if len(router.centroids):
+            number = row_of(route.group_scan, router.groups, place)
+            visit = visit_of(route.group_scan, place)
+            group = np.int64(visit[PROBE])
+            residual = fill_terms(
+                router, router.top, route, group, np.float64(route.top_scores[group]), terms
+            )
+            scale = scale_at(router.groups.blocks[visit[BLOCK_NUMBER]], place & BLOCK - 1)
+            list_error = effort.code_error * residual * scale * (1 if router.is_l2 else subset.factors[label])
+        score = _as_score(router, route, number, np.float64(nearness[place]))
+        residual = fill_terms(router, router.lists, route, number, score, terms)
+        note_errors(router, route, effort, number, residual, probing.errors[0])
+        error = standard_error(subset.visible, probing, label)
+        total += np.sqrt(error * error + list_error * list_error)
+    return total / best.count
+
+
+@compact
+def _scan_subset(router: Router, route: Route, effort: Effort, subset: Subset, probing: Probing) -> bool:
+    """Fill `probing.best` for a query that is taken up. False if the scan has no room."""
+    visible = subset.visible
+    scan = probing.scan
+    no_mask = visible.row_mask
+    restart(scan)
+    if not plan_visits(scan, visible, no_mask, ZERO, ZERO):
+        return False
+    if len(router.centroids):
+        nearness = _estimate_lists(router, route, no_mask)
+    else:
+        nearness = _score_lists(router, route, no_mask, scan.terms[0])
+
+    for term in range(3):
+        scan.terms[0, term] = 0
+    scan_planned(scan, visible.blocks, route.tables)
+    _add_lists(subset, nearness, router.is_l2, scan.estimates, probing.best.minima)
+    clear(probing.best, effort.shortlist, ZERO)  # an exact cut, so that the rows' order does not matter
+    offer(probing.best, scan.estimates, ZERO, scan.scanned * BLOCK)
+
+    error = _mean_error(router, route, effort, subset, nearness, probing)
+    probing.errors[0, 0] = 0
+    probing.errors[0, 1] = error
+    probing.count = 0
+    return True
+
+
+@entry_point(Plan, Effort, Subset, Workspace, *QUERIES_AND_RESULTS)
+def search_subset(
+    plan: Plan,
+    effort: Effort,
+    subset: Subset,
+    work: Workspace,
+    x: Array,
+    pulled: Array,
+    scores: Array,
+    rows: Array,
+) -> int:
+    """The subset holds at least k rows, and the plan reranks."""
+    if effort.shortlist > work.probing.best.most:
+        return NO_ROOM
+    route = work.route
+    for i in range(len(x)):
+        row = i % GROUP
+        if not row and not start_group(plan, work, x[i : i + GROUP], np.bool_(True)):
+            return BAD_QUERY
+        query = work.units[row] if plan.normalises else x[i]
+        take_up(plan.router, route, route.projection, row, query, subset.visible.list_mask)
+        if not _scan_subset(plan.router, route, effort, subset, work.probing):
+            return NO_ROOM
+        other = query if plan.normalises else pulled[i]
+        finish_query(plan, effort, subset.visible, work, query, other, scores[i], rows[i])
+    return DONE
