@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
 from tash_index import TASHIndex, clone_index, serialize_index
 from tash_index.collection.collection import Encoded
+from tash_index.stores.lists import quantizer
 
 ROOT = Path(__file__).parents[1]
 D, NBITS, ROWS = 19, 96, 600  # no multiple of any vector width
@@ -33,6 +35,20 @@ def clustered(rows, d=D, seed=0):
 BASE, QUERIES, EXTRA = clustered(ROWS), clustered(30, seed=1), clustered(50, seed=2)
 for _shared in (BASE, QUERIES, EXTRA):
     _shared.flags.writeable = False
+
+
+def in_two_levels(x, metric):
+    """A default index of a few thousand rows, with the groups and second lists of a large one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(quantizer, "_GROUPED_ROWS", 1000)
+        patch.setattr(quantizer, "_GROUPED_BYTES", 0)
+        patch.setattr(quantizer, "_LEAST_ROWS_PER_GROUPED_LIST", 32)
+        patch.setattr(quantizer, "_LEAST_GROUPED_LISTS", 100)
+        index = TASHIndex(x.shape[1], metric=metric)
+        index.train(x)
+        index.add(x)
+    assert index._collection.store.quantizer.copies == 2
+    return index
 
 
 class Config(NamedTuple):

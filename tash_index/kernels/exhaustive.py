@@ -31,11 +31,9 @@ def search_rows(
     value_space = scratch(most + SLACK, np.float32)
     label_space = scratch(most, np.int64)
     values = span(value_space)
-    status = DONE
     for i in range(len(x)):
         if not take_queries(plan, x[i : i + 1], query.unit):
-            status = BAD_QUERY
-            break
+            return BAD_QUERY
         own = members[bounds[i] : bounds[i + 1]] if len(bounds) else members
         labels = span(label_space)[: len(own)]
         for j in range(len(own)):
@@ -47,4 +45,4 @@ def search_rows(
         score_rows(plan.vectors, query, labels, values)
         report(plan, values, labels, len(own), scores[i], rows[i])
     keep_alive(value_space, label_space)
-    return status
+    return DONE

@@ -25,6 +25,7 @@ class Workspace(Record):
     route: Route
     probing: Probing
     rescoring: Rescoring
+    totals: Array = array(np.int64)  # as in `Plan`, but of this call alone
 
     @classmethod
     def sized(cls, router: Router, shortlist: int, visits: int) -> Self:
@@ -46,6 +47,7 @@ class Workspace(Record):
                 rows=np.empty(len(results.labels), np.int64),
                 seen=np.empty(4 * len(results.labels), np.int32),
             ),
+            totals=np.zeros(3, np.int64),
         )
 
 
@@ -82,9 +84,19 @@ def finish_query(
     else:
         rescore_by_codes(work.route.tables, visible, work.probing, results)
     report(plan, results.values, results.labels, results.count, scores, rows)
-    plan.totals[0] += work.probing.count
-    plan.totals[1] += work.probing.scan.rows
-    plan.totals[2] += rescoring.total
+    work.totals[0] += work.probing.count
+    work.totals[1] += work.probing.scan.rows
+    work.totals[2] += rescoring.total
+
+
+@compact
+def finish_call(plan: Plan, work: Workspace, status: int) -> int:
+    """Adds to the plan's totals only once, because other threads add to them too, with no lock."""
+    for i in range(len(work.totals)):
+        if status == DONE:
+            plan.totals[i] += work.totals[i]
+        work.totals[i] = 0
+    return status
 
 
 @entry_point(Plan, Effort, Visible, Workspace, *QUERIES_AND_RESULTS)
@@ -105,11 +117,11 @@ def search(
     for i in range(len(x)):
         row = i % GROUP
         if not row and not start_group(plan, work, x[i : i + GROUP], router.always_fine):
-            return BAD_QUERY
+            return finish_call(plan, work, np.int64(BAD_QUERY))
         group = work.units if plan.normalises else x[i - row :]
         start_route(router, work.route, row, group, visible.list_mask, effort.batch)
         if not probe_lists(router, work.route, effort, visible, work.probing):
-            return NO_ROOM
+            return finish_call(plan, work, np.int64(NO_ROOM))
         other = group[row] if plan.normalises else pulled[i]
         finish_query(plan, effort, visible, work, group[row], other, scores[i], rows[i])
-    return DONE
+    return finish_call(plan, work, np.int64(DONE))

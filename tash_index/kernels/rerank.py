@@ -40,7 +40,7 @@ L2, COSINE, INNER_PRODUCT, MAPPED_COSINE, MAPPED_L2 = range(5)
 
 _HALF_BYTES, _FLOAT_BYTES = 2 * LANES, 4 * LANES
 _HALF_TO_FLOAT = np.float32(2.0**112)  # the difference between the two types' exponent biases
-_NARROW_CONE = 0.98  # the squared cosine between a query and the centre, above which products lose the order
+_NEAR_PARALLEL = 4e-3  # a squared distance between unit vectors, below which their product is too coarse
 _PREFETCH_BYTES = 8192  # about as many misses as a core keeps in flight
 
 
@@ -92,8 +92,6 @@ def set_query(vectors: Vectors, query: Query, mapped: Array, pulled: Array) -> N
     if vectors.formula != L2:
         query.squared_length = dot(mapped, mapped)
         query.along_shift = dot(shift, vector)
-    if vectors.formula == COSINE and query.along_shift * query.along_shift > _NARROW_CONE * dot(shift, shift):
-        query.in_words = False
     if query.in_words:
         round_to_words(shift if vectors.formula == L2 else vector, vectors.formula == L2, query.words)
 
@@ -158,7 +156,7 @@ def _sum_in_words(row: Array, d: int, formula: int, query: Query, length: np.flo
     if formula == L2:
         return square_of_sum(row, low, step, query.words)
     total = query.along_shift + product(row, low, step, query.words)
-    return greater(2 * length * (length - total), 0.0) if formula == COSINE else total
+    return 2 * length * (length - total) if formula == COSINE else total
 
 
 @inline
@@ -189,9 +187,8 @@ def score_rows(vectors: Vectors, query: Query, rows: Array, out: Array) -> None:
         row = _stored_row(vectors, rows[i])
         length = _field(row, len(row) - 4)  # meaningless for L2 and INNER_PRODUCT
         squared_length = np.float64(length) * length
-        if query.in_words:
-            total = _sum_in_words(row, d, formula, query, length)
-        else:
+        total = _sum_in_words(row, d, formula, query, length) if query.in_words else 0.0
+        if not query.in_words or (formula == COSINE and total < _NEAR_PARALLEL * squared_length):
             total = _sum(row, d, vectors.value_bytes, formula, query, length)
         if formula == COSINE:  # a zero vector is at right angles to everything
             total = total / squared_length if squared_length and query.squared_length else 2.0

@@ -15,7 +15,7 @@ import numpy as np
 from ..base.arrays import Array
 from .blocks import BLOCK, SIDE_BYTES, lane_of
 from .estimates import BLOCK_NUMBER, PROBE, scale_at
-from .pipeline import Workspace, finish_query, start_group
+from .pipeline import Workspace, finish_call, finish_query, start_group
 from .plan import BAD_QUERY, DONE, NO_ROOM, QUERIES_AND_RESULTS, Plan
 from .probing import Effort, Probing, note_errors, standard_error
 from .project import GROUP
@@ -151,6 +151,11 @@ def _add_lists(subset: Subset, nearness: Array, is_l2: bool, estimates: Array, s
             store(estimates, start + first, load(estimates, start + first, BLOCK) + part)
 
 
+@inline
+def _list_of(router: Router, route: Route, place: int) -> int:
+    return row_of(route.group_scan, router.groups, place) if len(router.centroids) else place
+
+
 @compact
 def _mean_error(
     router: Router, route: Route, effort: Effort, subset: Subset, nearness: Array, probing: Probing
@@ -158,13 +163,17 @@ def _mean_error(
     """The mean standard error of the shortlist's estimates."""
     best = probing.best
     terms = probing.scan.terms[0]
+    for i in range(best.count):  # on its own, so that these cache misses overlap
+        prefetch(subset.visible.blocks[best.labels[i] >> 4], subset.visible.blocks.shape[1] - 1)
+        prefetch(subset.visible.rows, best.labels[i])
+        prefetch(router.lists.details[_list_of(router, route, np.int64(subset.places[best.labels[i]]))], 0)
     total = 0.0
     for i in range(best.count):
         label = best.labels[i]
-        place = number = np.int64(subset.places[label])
+        place = np.int64(subset.places[label])
+        number = _list_of(router, route, place)
         list_error = 0.0
         if len(router.centroids):
-            number = row_of(route.group_scan, router.groups, place)
             visit = visit_of(route.group_scan, place)
             group = np.int64(visit[PROBE])
             residual = fill_terms(
@@ -226,11 +235,11 @@ def search_subset(
     for i in range(len(x)):
         row = i % GROUP
         if not row and not start_group(plan, work, x[i : i + GROUP], np.bool_(True)):
-            return BAD_QUERY
+            return finish_call(plan, work, np.int64(BAD_QUERY))
         query = work.units[row] if plan.normalises else x[i]
         take_up(plan.router, route, route.projection, row, query, subset.visible.list_mask)
         if not _scan_subset(plan.router, route, effort, subset, work.probing):
-            return NO_ROOM
+            return finish_call(plan, work, np.int64(NO_ROOM))
         other = query if plan.normalises else pulled[i]
         finish_query(plan, effort, subset.visible, work, query, other, scores[i], rows[i])
-    return DONE
+    return finish_call(plan, work, np.int64(DONE))

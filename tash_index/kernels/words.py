@@ -70,7 +70,9 @@ def round_to_words(x: Array, may_offset: bool, words: Words) -> None:
     totals = squares = splat(0.0, LANES)
     for start in range(0, last + LANES, LANES):
         at = lesser(start, last)
-        rounded = multiply_add(splat(ROUNDER, LANES), load(x, at, LANES) - offset, np.float32(1) / unit) - ROUNDER
+        rounded = (
+            multiply_add(splat(ROUNDER, LANES), load(x, at, LANES) - offset, np.float32(1) / unit) - ROUNDER
+        )
         store(words.values, at, convert(convert(rounded, np.int32), np.int16))
         fresh = convert(where(-1 << start - at, rounded, 0), np.float64)
         totals += fresh

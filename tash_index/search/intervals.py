@@ -20,6 +20,12 @@ from ..collection.postings import Span, hashable, kind_of, kind_of_type, spans_o
 from .operands import converted
 
 _SCALARS = (int, float, str, date, np.number)
+_CUTS = {  # how each operator finds its limit among the values, and whether that is a lower one
+    "$gte": (bisect_left, True),
+    "$gt": (bisect_right, True),
+    "$lt": (bisect_left, False),
+    "$lte": (bisect_right, False),
+}
 _NO_MEMBERS = np.empty(0, np.int32)
 
 
@@ -65,18 +71,15 @@ class _Column:
         low = 0
         high = len(values)
         for operator, limit in test.items():
+            if (cut := _CUTS.get(operator)) is None:
+                return None
             if type(limit) is not self.python_type and (limit := self._operand(limit)) is None:
                 return None
-            if operator == "$gte":
-                low = bisect_left(values, limit, low, high)
-            elif operator == "$lt":
-                high = bisect_left(values, limit, low, high)
-            elif operator == "$gt":
-                low = bisect_right(values, limit, low, high)
-            elif operator == "$lte":
-                high = bisect_right(values, limit, low, high)
+            bisect, is_lower = cut
+            if is_lower:
+                low = bisect(values, limit, low, high)
             else:
-                return None
+                high = bisect(values, limit, low, high)
         return (low + 1, high + 1) if test else None
 
 

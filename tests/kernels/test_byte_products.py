@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tash_index.kernels.simd import instructions
-from tash_index.kernels.simd.vector import load, quad_products, store
+from tash_index.kernels.simd.vector import load, pair_products, quad_products, store
 
 on_arm = pytest.mark.skipif(
     platform.machine().lower() not in ("aarch64", "arm64"), reason="needs LLVM for ARM"
@@ -35,6 +35,19 @@ def test_every_pair_of_bytes():
     chosen = instructions.NATIVE.quad_products or instructions.NATIVE.signed_quad_products or ""
     if "aarch64" in chosen:
         assert f"\t{chosen.split('.')[3]}" in add_products.inspect_asm(add_products.signatures[0])
+
+
+@numba.njit
+def multiply_pairs(a, b, out):
+    for at in range(0, len(a), 64):
+        store(out, at // 2, pair_products(load(a, at, 64), load(b, at, 64)))
+
+
+def test_pairs_of_words():
+    a, b = np.random.default_rng(0).integers(-32767, 32768, (2, 640), np.int16)
+    out = np.empty(320, np.int32)
+    multiply_pairs(a, b, out)
+    np.testing.assert_array_equal(out, (a.astype(int) * b).reshape(-1, 2).sum(axis=1))
 
 
 @on_arm

@@ -68,5 +68,6 @@ def test_scratch_arrays_outlive_their_spans():
             for name in re.findall(r"(\w+) = scratch\(", source):
                 if f"span({name})" in source:
                     checked += 1
-                    assert re.search(rf"keep_alive\(.*\b{name}\b", source.splitlines()[-1]), (path.name, name)
+                    ending = source.splitlines()[-2 if source.endswith("return DONE") else -1]
+                    assert re.search(rf"keep_alive\(.*\b{name}\b", ending), (path.name, name)
     assert checked

@@ -28,6 +28,9 @@ def holding(**values):
 
 def allowed(index, filter):
     found = index.search([[0]], max(index.ntotal, 1), filter=filter)[1]
+    k, query = found.shape[1], np.zeros((1, 1), np.float32)  # which takes the short cuts
+    for way in ({"filter": filter}, {"filters": [filter]}):
+        np.testing.assert_array_equal(index.search(query, k, **way)[1], found)
     return sorted(found[found >= 0].tolist())
 
 
@@ -47,6 +50,10 @@ def random_rows(rng, count):
 
 def random_filter(rng, depth=0):
     """A filter, and the same as a function of a row."""
+    if not depth and rng.random() < 0.3:  # two entries of one dict
+        (first, one), (second, other) = random_filter(rng, 2), random_filter(rng, 2)
+        if not first.keys() & second.keys():
+            return first | second, lambda row: one(row) and other(row)
     choice = rng.integers(9 if depth < 2 else 6)
     name = str(rng.choice(["few", "many", "real", "word"]))
     values = [row[name] for row in random_rows(rng, rng.choice([2, 20]))]
@@ -83,7 +90,6 @@ def random_filter(rng, depth=0):
 def test_random_filters_agree_with_python_through_any_change(monkeypatch):
     monkeypatch.setattr(columns, "BLOCK_ROWS", 256)
     monkeypatch.setattr(postings, "_LISTED_VALUES", 20)
-    monkeypatch.setattr(postings, "_USES_TO_PAIR", 1)
     rng, index, rows = np.random.default_rng(0), TASHIndex(1), {}
     for step, count in enumerate([900, 1, 30, 2, 1, 200, 5, 1, 600, 3]):
         new = random_rows(rng, count)
@@ -118,17 +124,19 @@ def test_wide_ranges_of_many_values_end_exactly(count):
         )
 
 
-def test_a_recurring_conjunction_gives_the_same_rows_once_it_is_indexed():
+@pytest.mark.parametrize("pairs", [0, 1])
+def test_a_conjunction_gives_the_same_rows_with_an_index_of_both_columns(monkeypatch, pairs):
+    monkeypatch.setattr(postings, "_MOST_PAIRS", pairs)
     rng = np.random.default_rng(0)
     tenant, day, flag = rng.integers([[20], [400], [2]], size=(3, 1500))
     index = holding(tenant=tenant, day=day, flag=flag)
-    for step, (own, low) in enumerate(rng.integers([22, 410], size=(2 * postings._USES_TO_PAIR, 2)).tolist()):
+    for step, (own, low) in enumerate(rng.integers([22, 410], size=(100, 2)).tolist()):
         spec = {"tenant": own, "day": {"$gte": low, "$lt": low + step}}
         passing = (tenant == own) & (day >= low) & (day < low + step)
         assert allowed(index, spec) == np.flatnonzero(passing).tolist()
         assert allowed(index, {"$not": spec, "flag": 1}) == np.flatnonzero(~passing & (flag == 1)).tolist()
     with access.reading(index) as collection:
-        assert collection.ids.columns.spans[0]._pairs
+        assert len(collection.ids.columns.spans[0]._pairs) == pairs
 
 
 NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)

@@ -2,14 +2,13 @@
 
 import numpy as np
 import pytest
-from support import assert_same, clustered, exact_scores, recall, unit
+from support import assert_same, clustered, exact_scores, in_two_levels, recall, unit
 
 from tash_index import SearchParameters, TASHIndex, clone_index
 from tash_index.encoder.lists.centroids import Centroids
 from tash_index.encoder.lists.frame import Frame
 from tash_index.encoder.lists.model import BinaryModel
-from tash_index.search.pipeline import Search, search_directly
-from tash_index.search.selection import Selection
+from tash_index.search.pipeline import search_directly
 from tash_index.stores.lists import quantizer
 from tash_index.stores.lists.store import InvertedStore
 
@@ -71,14 +70,7 @@ def many_lists(request):
     x, (metric, *in_groups) = np.vstack([x, x[:300]]), request.param.split()
     if not in_groups:
         return filled(x, nlist=150, metric=metric, rerank="sq8")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(quantizer, "_GROUPED_ROWS", 1000)
-        patch.setattr(quantizer, "_GROUPED_BYTES", 0)
-        patch.setattr(quantizer, "_LEAST_ROWS_PER_GROUPED_LIST", 32)
-        patch.setattr(quantizer, "_LEAST_GROUPED_LISTS", 100)
-        index = filled(x, metric=metric)
-    assert index._collection.store.quantizer.copies == 2
-    return index
+    return in_two_levels(x, metric)
 
 
 @pytest.mark.parametrize("nprobe", [None, 1, 4, 40, 1000])
@@ -98,29 +90,6 @@ def test_a_target_of_one_and_a_large_k_find_everything(many_lists):
     scores = exact_scores(queries, many_lists.reconstruct_n(), many_lists.metric)
     assert recall(many_lists.search(queries, 10, params=SearchParameters(target_recall=1))[1], scores) == 1
     assert (np.sort(many_lists.search(queries, 6300)[1]) == np.arange(6300)).all()
-
-
-@pytest.mark.parametrize("share", [0, 0.01, 0.3, 1])
-def test_a_mask_lists_its_rows_as_numpy_does(share):
-    mask = np.random.default_rng(0).random(1001) < share
-    np.testing.assert_array_equal(Selection(mask=mask).rows, np.flatnonzero(mask))
-
-
-def test_a_filter_finds_the_same_marked_and_packed(many_lists):
-    x, queries = clustered(9000, 24, seed=2), clustered(100, 24, seed=1)
-    index = clone_index(many_lists)
-    index.nprobe = 6  # which also keeps the growth from being calibrated
-    index.add(x)
-    collection = index._collection
-    selection = Selection(np.sort(np.argsort(index.reconstruct_n()[:, 0])[:2500]))
-    for parameters in (SearchParameters(), SearchParameters(nprobe=6)):
-        selection.prepared = None
-        marked = Search(collection, parameters, selection).nearest(queries[:5], 10)
-        assert len(selection.prepared.scope.visible.entries)
-        packed = Search(collection, parameters, selection).nearest(queries, 10)
-        assert not len(selection.prepared.scope.visible.entries)
-        assert_same(marked, [part[:5] for part in packed])
-        assert np.isin(packed[1], selection.rows).all()
 
 
 def test_removing_and_merging_keep_both_codes_of_a_row(many_lists):

@@ -40,7 +40,7 @@ class Efforts:
     def _planned(self, k: int, settings: Settings, allowed: Restriction | None) -> Effort:
         step = self._around.calibration.step(settings.target_recall, k)
         if allowed is not None and allowed.is_subset:  # it has no lists to choose, and coarser estimates
-            return self._at(step, k, settings, 0).replace(margin=step.margin)
+            return self._at(step, k, settings, 0, copies=1).replace(margin=step.margin)
         far = step.far_log_threshold
         if self._quantizer.was_split:  # a dense patch is harder than the average that calibration measures
             step = step._replace(log_threshold=max(step.log_threshold, far))
@@ -56,12 +56,12 @@ class Efforts:
             step = step._replace(least_rows=step.least_rows / widening, lists=step.lists * widening)
             if allowed.count <= ROWS_SEARCHED_WHOLE:
                 settings = settings._replace(nprobe=self._quantizer.nlist)
-        return self._at(step, k, settings, halvings)
+        return self._at(step, k, settings, halvings, self._quantizer.copies)
 
     def for_trial(self, step: Step, k: int) -> Effort:
-        return self._at(step, k, Settings(target_recall=DEFAULT_TARGET), 0)
+        return self._at(step, k, Settings(target_recall=DEFAULT_TARGET), 0, self._quantizer.copies)
 
-    def _at(self, step: Step, k: int, settings: Settings, halvings: int) -> Effort:
+    def _at(self, step: Step, k: int, settings: Settings, halvings: int, copies: int) -> Effort:
         """One step's effort, but for any counts that are set. With no target, the defaults are a floor."""
         model = self._quantizer.model
         nprobe = min(
@@ -71,7 +71,7 @@ class Efforts:
         # Lists of varied length have no centroids to be far from.
         far = step.log_threshold if model.shells else max(step.far_log_threshold, step.log_threshold)
         has_margin = self._around.vectors is not None and settings.k_factor is None
-        shortlist = self._shortlist(k, settings)
+        shortlist = self._shortlist(k, settings, copies)
         return Effort(
             k=k,
             nprobe=nprobe,
@@ -87,8 +87,8 @@ class Efforts:
             margin=step.margin if has_margin else 0.0,
         )
 
-    def _shortlist(self, k: int, settings: Settings) -> int:
-        copies = self._quantizer.copies
+    def _shortlist(self, k: int, settings: Settings, copies: int) -> int:
+        """`copies` is how often the scan may meet a row."""
         if self._around.vectors is None or (settings.k_factor is None and settings.target_recall):
             # Rounding moves a row by a few places. A row in two lists may take two.
             length = k + k // 4 + 6 if copies == 1 else 2 * k + 4
