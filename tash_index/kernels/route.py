@@ -276,8 +276,10 @@ def rank_more(router: Router, route: Route, list_mask: Array, taken: int, count:
     """Settle the order of `count` more lists, or of all that are left. The first `taken` stay put."""
     chosen = route.chosen
     in_groups = len(router.centroids) > 0
-    # An estimate can misplace a centroid, so as many again are scored, and wait unsettled.
-    wanted = 2 * (route.settled + count) + 8 - route.ranked if in_groups else count
+    # An estimate can misplace a centroid, so some more are scored, and wait unsettled.
+    settling = route.settled + count
+    waiting = 8 + lesser(settling, 12 + (settling >> 2))
+    wanted = settling + waiting - route.ranked if in_groups else count
     wanted = lesser(wanted, router.lists.count - route.ranked)
     chosen.count = 0
     if wanted > 0 and in_groups:
@@ -295,7 +297,7 @@ def rank_more(router: Router, route: Route, list_mask: Array, taken: int, count:
         chosen.labels[total] = route.lists[i]
         total += 1
     route.ranked = taken + total
-    route.settled = lesser(route.settled + count, route.ranked) if in_groups else route.ranked
+    route.settled = lesser(settling, route.ranked) if in_groups else route.ranked
     if total:
         report_best(
             chosen.values,

@@ -39,6 +39,7 @@ LARGEST = np.finfo(np.float32).max
 
 _FEW = 32  # values whose ranks fit two registers
 _MOST_RANKED = 320  # beyond this, sorting beats comparing all pairs
+_LOW_WORD, _LARGEST_KEY = (1 << 32) - 1, (1 << 63) - 1
 
 
 class Shortlist(Record):
@@ -264,11 +265,49 @@ def _order_by_rank(values: Array, labels: Array, count: int, scores: Array, rows
     return 2 * total == count * (count + 1)
 
 
+@inline
+def _in_order(bits: int) -> int:
+    """Turns a float32's bits into an int32 that orders as the float does, and back."""
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)
+
+
+@compact
+def _merge_runs(keys: Array, count: int, run: int, merged: Array) -> None:
+    """Merge each two sorted runs of this length, with no branch on the keys."""
+    for start in range(0, count, 2 * run):
+        left = start
+        right = middle = lesser(start + run, count)
+        stop = lesser(middle + run, count)
+        for at in range(start, stop):
+            a = keys[left] if left < middle else _LARGEST_KEY
+            b = keys[right] if right < stop else _LARGEST_KEY
+            merged[at] = lesser(a, b)
+            left += a <= b
+            right += a > b
+
+
+@compact
+def _order_by_merging(values: Array, labels: Array, count: int, scores: Array, rows: Array) -> None:
+    """For no more values than there are `rows`. A value and its label are sorted as one key."""
+    keys = labels
+    spare = rows
+    for i in range(count):
+        keys[i] |= _in_order(np.int64(reinterpret(values[i], np.int32))) << 32
+    run = 1
+    while run < count:
+        _merge_runs(keys, count, run, spare)
+        keys, spare = spare, keys
+        run *= 2
+    for i in range(len(rows)):
+        scores[i] = reinterpret(np.int32(_in_order(keys[i] >> 32)), np.float32) if i < count else LARGEST
+        rows[i] = keys[i] & _LOW_WORD if i < count else -1
+
+
 @compact
 def report_best(values: Array, labels: Array, count: int, scores: Array, rows: Array) -> None:
     """Fill float32 `scores` and int64 `rows`, each (k,), with the best values, ascending, and their labels.
 
-    Pads them as FAISS does if there are too few.
+    Pads them as FAISS does if there are too few. The labels must fit 32 bits, and are spoilt.
     """
     k = len(rows)
     if count > greater(2 * _FEW, k + _FEW):
@@ -276,7 +315,4 @@ def report_best(values: Array, labels: Array, count: int, scores: Array, rows: A
     if k <= count <= _MOST_RANKED and _order_by_rank(values, labels, count, scores, rows):
         return
     count = cut(values, labels, count, k, ZERO)[0]
-    sort(values, labels, count)
-    for i in range(k):
-        scores[i] = values[i] if i < count else LARGEST
-        rows[i] = labels[i] if i < count else -1
+    _order_by_merging(values, labels, count, scores, rows)

@@ -13,7 +13,7 @@ from .quantizer import Quantizer
 DEFAULT_K_FACTOR = 8.0
 
 _MOST_EFFORTS = 1024  # that are remembered
-_RANKED_PER_PROBED = 1.3  # lists ranked at first, for each that a query probes on average
+_RANKED_PER_PROBED = 0.8  # lists ranked at first, for each probed on average: most queries probe fewer
 _LEAST_JUDGED = 16  # rows of a shortlist: fewer would say too little of when to stop
 # A filter that is spread evenly needs less confidence, since its few rows come from many lists. This much
 # for each halving of its share is two thirds of what the real sets allowed.

@@ -16,7 +16,7 @@ from .arena import BlockLists
 
 # Per square root of the number of lists: the groups, and the centroids that every query scans. It scans
 # more for each list that it scores. Halving either number scanned, or doubling it, was slower on text.
-_GROUPS_PER_ROOT, _SCANNED_PER_ROOT, _SCANNED_PER_LIST = 1.5, 8.0, 16.0
+_GROUPS_PER_ROOT, _SCANNED_PER_ROOT, _SCANNED_PER_LIST = 1.5, 8.0, 20.0
 
 
 class Groups(NamedTuple):
