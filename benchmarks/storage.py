@@ -25,7 +25,7 @@ from .timing import best_times, hardware, markdown_table, threads
 _D, _NBITS, _NLIST, _SAMPLE = 128, 256, 256, 20_000
 _ROUNDS = 5
 _PRELUDE = (
-    "import sys, numpy as np, tash_index as t; x = np.random.default_rng(0).random((2000, 128), 'f4'); "
+    "import sys, time, numpy as np, tash_index as t; x = np.random.default_rng(0).random((2000, 128), 'f4'); "
 )
 _STARTS = {
     "`read_index`, `search`": "t.read_index(sys.argv[1]).search(x[:1], 10)",
@@ -97,14 +97,15 @@ def _file_row(name: str, ours: TASHIndex, theirs: Any, folder: Path) -> list[str
 def _start_row(name: str, path: Path) -> list[str]:
     with tempfile.TemporaryDirectory() as cache:
 
-        def seconds() -> float:
-            start, environment = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache}
-            subprocess.run(
-                [sys.executable, "-c", _PRELUDE + _STARTS[name], path], env=environment, check=True
-            )
-            return time.perf_counter() - start
+        def seconds() -> tuple[float, float]:
+            """Until the result, and until the process has ended."""
+            command = [sys.executable, "-c", f"{_PRELUDE}{_STARTS[name]}; print(time.time())", str(path)]
+            start = time.time()
+            done = float(subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}))
+            return done - start, time.time() - start
 
-        return [name, f"{seconds():.1f}", f"{min(seconds(), seconds()):.2f}"]
+        cold, warm = seconds(), min(seconds(), seconds())
+        return [name, "{:.1f} ({:.1f})".format(*cold), "{:.2f} ({:.2f})".format(*warm)]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from ..base.arrays import Array, sample_rows
 from ..collection.answers import pair_keys
@@ -105,12 +105,12 @@ class GroupQuestions:
         lone = self._rng.permutation(lone)[:_LONERS]
         cosines = np.where(np.tri(len(lone), k=-1), self._points[lone] @ self._points[lone].T, -1)
         nearest = cosines.argmax(axis=1) if len(lone) else lone
-        chances = expit(_LONER_SLOPE * (cosines.max(axis=1, initial=-1) - _EVEN_COSINE))
+        chances = scipy.special.expit(_LONER_SLOPE * (cosines.max(axis=1, initial=-1) - _EVEN_COSINE))
         return Questions(self._ids[np.c_[lone, lone[nearest]]], chances)
 
     def merges(self) -> Questions:
         """Members of two groups that may be one. Given even chances, since each answer settles many pairs."""
         odds = self._groups.merge_odds()
-        likely = np.flatnonzero(expit(odds.max(axis=1)) > _LIKELY_MERGE)
+        likely = np.flatnonzero(scipy.special.expit(odds.max(axis=1)) > _LIKELY_MERGE)
         pairs = np.c_[self._members(likely), self._members(odds[likely].argmax(axis=1))]
         return Questions(pairs, np.full(len(likely), 0.5))

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Array
-from .simd.compiler import inline, kernel
-from .simd.vector import Vec, at_most, convert, count_bits, load, reinterpret
+from .simd.compiler import entry_point, inline, kernel
+from .simd.records import array
+from .simd.vector import Vec, at_most, choose, convert, count_bits, lesser, load, reinterpret
 
 BLOCK = 16
 _SCALE_BYTES = 2 * BLOCK
@@ -119,25 +120,25 @@ def locate(lists: Lists, chosen: Array, positions: Array) -> None:
                 positions[lists.rows[block, slot]] = block * BLOCK + slot
 
 
-@kernel
-def audit(lists: Lists, seen: Array) -> bool:
+@entry_point(array(np.uint8, 2), array(np.int32, 2), array(np.int64, 2), array(np.uint8))
+def audit(blocks: Array, rows: Array, table: Array, seen: Array) -> bool:
     """Count each list's rows into LIVE, and mark them in `seen`, whose last place is spare.
 
-    False if a slot is malformed or its row does not exist.
+    The first three are as in `Lists`. False if a slot is malformed or its row does not exist.
     """
-    side, spare, fine = lists.blocks.shape[1] - BLOCK * SIDE_BYTES, len(seen) - 1, True
-    for entry in lists.table:
+    side = blocks.shape[1] - BLOCK * SIDE_BYTES
+    spare = len(seen) - 1
+    fine = True
+    for number in range(len(table)):
+        entry = table[number]
         for index in range(0, entry[CAPACITY], BLOCK):
-            block = entry[START] + index // BLOCK
-            scales = reinterpret(load(lists.blocks[block], side, _SCALE_BYTES), np.uint16)
-            rows, taken = (
-                reinterpret(load(lists.rows[block], 0, BLOCK), np.uint32),
-                ~at_most(scales, 0) & 0xFFFF,
-            )
-            valid = ~at_most(scales, LEAST_STORED_SCALE - 1) & (1 << min(entry[USED] - index, BLOCK)) - 1
-            valid &= at_most(rows, spare - 1) if spare else 0
+            block = entry[START] + (index >> 4)
+            scales = reinterpret(load(blocks[block], side, _SCALE_BYTES), np.uint16)
+            taken = ~at_most(scales, 0) & 0xFFFF
+            valid = ~at_most(scales, LEAST_STORED_SCALE - 1) & (1 << lesser(entry[USED] - index, BLOCK)) - 1
+            valid &= at_most(reinterpret(load(rows[block], 0, BLOCK), np.uint32), spare - 1) if spare else 0
             fine &= taken & ~valid == 0
             entry[LIVE] += count_bits(taken)
             for slot in range(BLOCK):
-                seen[np.uint32(lists.rows[block, slot] if (taken & valid) >> slot & 1 else spare)] = True
+                seen[choose((taken & valid) >> slot & 1 != 0, rows[block, slot], spare)] = 1
     return fine

@@ -72,9 +72,11 @@ def _offer(scores: Array, neighbours: Array, score: float, row: int) -> None:
         place -= 1
     if place == len(scores) or (place and neighbours[place - 1] == row):
         return
-    for at in range(len(scores) - 1, place, -1):
+    at = len(scores) - 1
+    while at > place:
         scores[at] = scores[at - 1]
         neighbours[at] = neighbours[at - 1]
+        at -= 1
     scores[place] = score
     neighbours[place] = row
 

@@ -12,10 +12,10 @@ from .rerank import Query, set_query
 from .rescoring import FEWEST_RESULTS, Rescoring, rescore, rescore_by_codes
 from .route import Route, Router, start_route
 from .scan import Scan, Visible
-from .select import ZERO, Shortlist, clear
+from .select import LANES, ZERO, Shortlist, clear
 from .simd.compiler import compact, entry_point
 from .simd.records import Record, array
-from .simd.vector import greater
+from .simd.vector import greater, prefetch
 
 
 class Workspace(Record):
@@ -118,6 +118,8 @@ def search(
         row = i % GROUP
         if not row and not start_group(plan, work, x[i : i + GROUP], router.always_fine):
             return finish_call(plan, work, np.int64(BAD_QUERY))
+        for at in range(0, x.shape[1] if i + GROUP < len(x) else 0, LANES):
+            prefetch(x, (i + GROUP) * x.shape[1] + at)
         group = work.units if plan.normalises else x[i - row :]
         start_route(router, work.route, row, group, visible.list_mask, effort.batch)
         if not probe_lists(router, work.route, effort, visible, work.probing):

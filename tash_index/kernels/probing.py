@@ -143,7 +143,7 @@ def _survey(router: Router, route: Route, effort: Effort, visible: Visible, prob
     """Note what the shortlist says of when to stop."""
     best = probing.best
     scan = probing.scan
-    kth = cutoff(best.values, best.count, effort.k, ZERO)[0]
+    kth, _ = cutoff(best.values, best.count, effort.k, ZERO)
     depths = scores = 0.0
     label = best.labels[0]
     for i in range(best.count):

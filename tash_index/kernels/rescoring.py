@@ -118,7 +118,7 @@ def _rescore_pile(
 
     kth = np.float32(results.limit)
     if effort.k < results.size:
-        kth = cutoff(results.values, results.count, effort.k, ZERO)[0]
+        kth, _ = cutoff(results.values, results.count, effort.k, ZERO)
     total = np.float32(0)
     copies = 0
     for i in range(results.count):

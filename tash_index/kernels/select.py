@@ -226,7 +226,8 @@ def _bound(values: Array, start: int, stop: int, k: int, minima: Array) -> np.fl
             least = minimum(load(values, at, _FEW), least)
             at += groups
         store(minima, group, least)
-    return cutoff(minima, groups, k, k >> 2)[0]
+    limit, _ = cutoff(minima, groups, k, k >> 2)
+    return limit
 
 
 @compact
@@ -311,8 +312,8 @@ def report_best(values: Array, labels: Array, count: int, scores: Array, rows: A
     """
     k = len(rows)
     if count > greater(2 * _FEW, k + _FEW):
-        count = cut(values, labels, count, k, ZERO)[0]
+        count, _ = cut(values, labels, count, k, ZERO)
     if k <= count <= _MOST_RANKED and _order_by_rank(values, labels, count, scores, rows):
         return
-    count = cut(values, labels, count, k, ZERO)[0]
+    count, _ = cut(values, labels, count, k, ZERO)
     _order_by_merging(values, labels, count, scores, rows)

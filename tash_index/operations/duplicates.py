@@ -9,8 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from ..base.arrays import Array, sample_rows
 from ..base.parallel import map_rows
@@ -108,5 +107,7 @@ class Duplicates:
 
 def _components(nodes: int, pairs: Array) -> Array:
     """(nodes,): the number, from 0, of each node's connected component."""
-    graph = coo_array((np.ones(len(pairs), bool), (pairs[:, 0], pairs[:, 1])), shape=(nodes, nodes))
-    return connected_components(graph, directed=False)[1]
+    graph = scipy.sparse.coo_array(
+        (np.ones(len(pairs), bool), (pairs[:, 0], pairs[:, 1])), shape=(nodes, nodes)
+    )
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]

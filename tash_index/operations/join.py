@@ -9,7 +9,7 @@ import math
 import threading
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from ..base.arrays import Array, sample_rows, squared_lengths, writable
 from ..base.parallel import map_chunks, map_rows, serial_blas
@@ -85,7 +85,7 @@ def _needed_nprobe(
 def _by_list(probes: Array, nlist: int) -> list[Array]:
     """For each list, the ascending int32 rows that have it among their (n, m) `probes`."""
     starts = np.arange(len(probes) + 1) * probes.shape[1]
-    table = csr_array(
+    table = scipy.sparse.csr_array(
         (np.ones(probes.size, bool), probes.ravel(), starts), shape=(len(probes), nlist)
     ).tocsc()
     return np.split(table.indices.astype(np.int32), table.indptr[1:-1])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from ...base.arrays import Array, sample_rows, squared_lengths
 from ...base.metrics import Metric
@@ -126,7 +126,7 @@ def gradient(
     else:
         nearness = queries @ points.T
     nearness[excused] = -np.inf
-    errors = softmax(sharpness * nearness, axis=1)
+    errors = scipy.special.softmax(sharpness * nearness, axis=1)
     errors[np.arange(len(wanted)), wanted] -= 1
     slopes = errors @ points
     if metric == "cosine":

@@ -7,7 +7,7 @@ minimise the log loss of the answers, plus a pull towards the identity.
 """
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from ...base.arrays import Array, squared_lengths
 from .blends import Blend
@@ -48,11 +48,13 @@ def chances_of(squares: Array, labelled_squares: Array, similar: Array) -> Array
         return squares
     known = labelled_squares if len(similar) else squares
     least = _LEAST_SQUARE * float(known.mean()) or 1.0
-    return expit(_usual_odds(similar) - _SLOPE * (np.log(squares + least) - np.log(known + least).mean()))
+    return scipy.special.expit(
+        _usual_odds(similar) - _SLOPE * (np.log(squares + least) - np.log(known + least).mean())
+    )
 
 
 def _usual_odds(similar: Array) -> float:
-    return float(logit((similar.sum() + 0.5) / (len(similar) + 1)))
+    return float(scipy.special.logit((similar.sum() + 0.5) / (len(similar) + 1)))
 
 
 class PairLoss:
@@ -96,7 +98,7 @@ class PairLoss:
         along = self._gaps @ (self._whitening * whitened)
         squares = self._squares @ weights + squared_lengths(along) + _LEAST_SQUARE
         logs = np.log(squares)
-        sure = expit(self._usual_odds + bias - _SLOPE * (logs - logs.mean()))
+        sure = scipy.special.expit(self._usual_odds + bias - _SLOPE * (logs - logs.mean()))
         chances = _SLIPS + (1 - 2 * _SLIPS) * sure
         misfit = -np.log(np.where(self._similar, chances, 1 - chances)).sum(dtype=np.float64)
         pull = self._stretch_pull * np.vdot(stretch, stretch) + self._direction_pull * np.vdot(

@@ -9,7 +9,7 @@ the answers themselves: whether anything predicts them, and whether the old mode
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, ndtr
+import scipy
 
 from ...base.arrays import Array
 from .blends import FOR_WHOLE_KINDS, Blend
@@ -142,8 +142,8 @@ def p_value(predictors: list[Array], truths: list[Array]) -> float:
         ranks = np.apply_along_axis(_ranks, 0, values) / len(truth) - 0.5
         excess += truth @ ranks
         covariance += ranks.T @ ranks * truth.var() * len(truth) / max(len(truth) - 1, 1)
-    first = ndtr(-excess[0] / (covariance[0, 0] ** 0.5 or 1))
-    any_mix = chdtrc(columns, max(excess @ np.linalg.pinv(covariance, 1e-9) @ excess, 0))
+    first = scipy.special.ndtr(-excess[0] / (covariance[0, 0] ** 0.5 or 1))
+    any_mix = scipy.special.chdtrc(columns, max(excess @ np.linalg.pinv(covariance, 1e-9) @ excess, 0))
     return 2 * float(min(first, any_mix))
 
 

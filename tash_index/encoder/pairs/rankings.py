@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
+import scipy
 
 from ...base.arrays import Array, squared_lengths
 from ...base.metrics import Metric
@@ -125,7 +125,7 @@ def rank_members(
     truth = relations[groups.group[queries, None], groups.group[results]]
     truth[queries[:, None] == results] = _UNKNOWN
     # A search's result that was asked about is a member only after a yes, which would flatter that search.
-    asked = coo_array((np.ones(len(edges), bool), edges.T), shape=(len(is_member),) * 2).tocsr()
+    asked = scipy.sparse.coo_array((np.ones(len(edges), bool), edges.T), shape=(len(is_member),) * 2).tocsr()
     truth[(asked + asked.T)[queries][:, results].toarray()] = _UNKNOWN
 
     def distances(points: Array) -> Array:

@@ -1,6 +1,5 @@
 """The decorators that compile every kernel, and the cache that keeps the machine code."""
 
-import gc
 import pickle
 import secrets
 import sys
@@ -13,10 +12,10 @@ from typing import Any, TypeVar, cast
 import numba
 import xxhash
 from numba.core import caching, serialize
-from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
+from .passes import CompactCompiler, KernelCompiler, SeparateCompiler, SubroutineCompiler, hurrying
 from .records import NUMBERS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -84,71 +83,23 @@ class _KernelCache(caching.NullCache):
                 return
 
 
-class _UnassembledLibrary(JITCodeLibrary):
-    attributes: tuple[str, ...] = ()  # LLVM's, for each function defined
-
-    def add_ir_module(self, module: Any) -> None:
-        for function in module.functions:
-            if not function.is_declaration and "alwaysinline" not in function.attributes:
-                for attribute in self.attributes:
-                    function.attributes.add(attribute)
-        super().add_ir_module(module)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _SubroutineCompiler(Compiler):
-    """Stops at LLVM IR. numba would optimise and assemble a subroutine, and again in each of its callers."""
-
-    attributes: tuple[str, ...] = ()
-
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _UnassembledLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.attributes = self.attributes
-        self.state.flags.no_compile = True
-        # Nothing calls the entry point, but numba wants a distinct built-in there, as a key.
-        result = super().compile_extra(function)._replace(entry_point=object().__dir__)
-        result.target_context.insert_user_function(result.entry_point, result.fndesc, [result.library])
-        return result
-
-
-class _CompactCompiler(_SubroutineCompiler):
-    attributes = ("optsize",)
-
-
-class _SeparateCompiler(_SubroutineCompiler):
-    attributes = ("noinline",)
-
-
 def _compile(function: Function, **options: Any) -> Any:
     return numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **options)
 
 
-def _without_collection(compile_for: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Compiling makes millions of objects, and collecting them meanwhile takes an eighth of its time."""
-
+def _in_a_hurry(compile_for: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def compile_at_once(signature: Any) -> Any:
-        with COMPILING:
-            collecting = gc.isenabled()
-            try:
-                gc.disable()
-                return compile_for(signature)
-            finally:
-                if collecting:
-                    gc.enable()
+        with COMPILING, hurrying():
+            return compile_for(signature)
 
     return compile_at_once
 
 
 def kernel(function: Function) -> Function:
     """An entry point: serial, free of the GIL, compiled on first use and cached where possible."""
-    dispatcher = _compile(function, nogil=True, _nrt=True)
+    dispatcher = _compile(function, nogil=True, _nrt=True, pipeline_class=KernelCompiler)
     dispatcher._cache = _KernelCache(function)
-    dispatcher.compile = _without_collection(dispatcher.compile)
+    dispatcher.compile = _in_a_hurry(dispatcher.compile)
     KERNELS.append(dispatcher)
     return cast(Function, dispatcher)
 
@@ -175,14 +126,14 @@ def _step(function: Function, compiler: type[Compiler], **options: bool) -> Any:
 
 def subroutine(function: Function) -> Any:
     """A step that only kernels call. It counts no references, so it cannot allocate or return arrays."""
-    return _step(function, _SeparateCompiler)
+    return _step(function, SeparateCompiler)
 
 
 def compact(function: Function) -> Any:
     """A subroutine whose loops LLVM does not unroll or vectorise: it compiles sooner, and is smaller."""
-    return _step(function, _CompactCompiler)
+    return _step(function, CompactCompiler)
 
 
 def inline(function: Function) -> Any:
     """A subroutine for inner loops, merged into its caller."""
-    return _step(function, _SubroutineCompiler, forceinline=True)
+    return _step(function, SubroutineCompiler, forceinline=True)

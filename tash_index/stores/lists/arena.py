@@ -203,7 +203,9 @@ class BlockLists:
         table = np.stack([_starts(filled), sizes, filled * BLOCK, np.zeros_like(sizes)], axis=1)
         lists = Lists(blocks, array_field(tree, "rows", np.int32, total + 1, BLOCK), table)
         seen = np.zeros(len(live) + 1, bool)
-        sound = kernels.audit(lists, seen) and table[:, LIVE].sum() == np.count_nonzero(live)
+        sound = kernels.audit.compiled()(*map(np.ascontiguousarray, lists), seen.view(np.uint8)) and table[
+            :, LIVE
+        ].sum() == np.count_nonzero(live)
         if not (sound and np.array_equal(seen[:-1], live)):
             raise ValueError("the lists do not hold each live row exactly once")
         return cls(lists, len(live), copies)
