@@ -6,7 +6,7 @@ from .active import ActiveLearner
 from .base import progress
 from .encoder.tash import TASH
 from .index import TASHIndex, clone_index
-from .kernels.clusters import choose_second
+from .kernels.clusters import choose_further
 from .operations.join import self_join
 from .stores.protocol import ROWS_SEARCHED_WHOLE
 
@@ -49,11 +49,11 @@ def _exercise(index: TASHIndex, x: np.ndarray) -> None:
 
 
 def _exercise_large(x: np.ndarray) -> None:
-    """What only many rows bring about: filters that go through the codes, and second lists."""
+    """What only many rows bring about: filters that go through the codes, and further lists."""
     index = TASHIndex(_D, _NBITS, nlist=2, rerank="sq8")
     index.train(x)
     index.add(np.resize(x, (9 * ROWS_SEARCHED_WHOLE, _D)))
     gathered = index.ids[: ROWS_SEARCHED_WHOLE + 1]
     for allowed in (index.ids[1:], index.ids < _ROWS, gathered):
         index.search(x, 1, filter=allowed)
-    choose_second(x, x[0], x, 1.0, np.zeros((len(x), 2), np.int32))
+    choose_further(x, x[0], x, 1.0, *np.zeros((2, len(x), 2), np.int32))

@@ -38,8 +38,10 @@ for _shared in (BASE, QUERIES, EXTRA):
 
 
 def in_two_levels(x, metric):
-    """A default index of a few thousand rows, with the groups and second lists of a large one."""
+    """A default index of a few thousand rows, with the groups and further lists of a large one."""
+    copies = 3 if metric == "l2" else 2
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(quantizer, "copies_for", lambda layout, rows: copies)
         patch.setattr(quantizer, "_GROUPED_ROWS", 1000)
         patch.setattr(quantizer, "_GROUPED_BYTES", 0)
         patch.setattr(quantizer, "_LEAST_ROWS_PER_GROUPED_LIST", 32)
@@ -47,7 +49,7 @@ def in_two_levels(x, metric):
         index = TASHIndex(x.shape[1], metric=metric)
         index.train(x)
         index.add(x)
-    assert index._collection.store.quantizer.copies == 2
+    assert index._collection.store.quantizer.copies == copies
     return index
 
 

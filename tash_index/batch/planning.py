@@ -13,7 +13,7 @@ from ..encoder.space import Space
 from ..kernels.blocks import BLOCK
 from ..operations.rounding import choose_rerank
 from ..search.parameters import checked_target
-from ..stores.lists.quantizer import flat_nlist, grouped_nlist
+from ..stores.lists.quantizer import copies_for, flat_nlist, grouped_nlist
 from ..stores.protocol import Layout
 from ..stores.rerank import VALUE_TYPES, RerankStore
 from .identities import Duplicates, checked_duplicates
@@ -92,7 +92,7 @@ def training_rows(layout: Layout, rows: int) -> Array:
 def estimated_bytes(layout: Layout, rows: int) -> int:
     """The size of an index of `rows`, without ids or keys."""
     d, code = layout.d, store_class(layout).least_code_size(layout)
-    code *= 2 if grouped_nlist(layout, rows) else 1  # a row may be in two lists
+    code *= copies_for(layout, rows) if grouped_nlist(layout, rows) else 1
     origin = np.zeros(d, np.float32)
     rerank = RerankStore(layout.rerank, Space(layout.metric, d), origin).row_bytes if layout.rerank else 0
     model = layout.nbits * d + _lists(layout, rows) * (d + BLOCK * code // 2)

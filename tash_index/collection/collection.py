@@ -19,7 +19,7 @@ from ..storage import Tree, equal_trees
 from ..storage.tree import tree_bytes
 from ..stores.calibration import Calibration
 from ..stores.exhaustive import ExhaustiveSearcher
-from ..stores.protocol import Layout, Searcher, Store, Surroundings
+from ..stores.protocol import MOST_COPIES, Layout, Searcher, Store, Surroundings
 from ..stores.rerank import RerankStore, choose_centre
 from .ids import IdTable
 from .layout import first_rerank_kind, store_class
@@ -227,7 +227,8 @@ class Collection:
         if self.layout.manages_lists and codes.ndim == 2 and self.vectors is not None:
             # The lists may have changed since these codes were made, and with them the codes' length.
             least = store.least_code_size(self.layout)
-            size = codes.shape[1] if codes.shape[1] - self.vectors.row_bytes in (least, 2 * least) else size
+            sizes = [self.vectors.row_bytes + copies * least for copies in range(1, MOST_COPIES + 1)]
+            size = codes.shape[1] if codes.shape[1] in sizes else size
         if codes.dtype != np.uint8 or codes.shape[1:] != (size,):
             raise ValueError(f"codes must be uint8 (n, {size}), not {codes.dtype} {codes.shape}")
         if self.vectors is None:

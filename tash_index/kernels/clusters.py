@@ -4,7 +4,7 @@ import numpy as np
 
 from ..base.arrays import Array
 from .norms import dot
-from .simd.compiler import kernel
+from .simd.compiler import kernel, subroutine
 from .simd.scratch import scratch
 from .simd.spans import keep_alive, span
 
@@ -19,33 +19,42 @@ def add_by_list(x: Array, rows: Array, lists: Array, origin: Array, totals: Arra
             total[j] += row[j] - span(origin)[j]
 
 
-@kernel
-def choose_second(x: Array, centre: Array, centred: Array, weight: float, lists: Array) -> None:
-    """Move to column 1 of int32 (n, candidates) `lists` the best second list for each row of (n, d) `x`.
+@subroutine
+def _subtract(a: Array, b: Array, out: Array) -> None:
+    for j in range(len(out)):
+        out[j] = a[j] - b[j]
 
-    A query misses a row's first list when it lies along the row's residual r there. So, as in SOAR (Sun
-    and others, 2023), the second residual r' minimises |r'|² + weight · (r'·r)² / |r|².
+
+@kernel
+def choose_further(
+    x: Array, centre: Array, centred: Array, weight: float, candidates: Array, lists: Array
+) -> None:
+    """Fill int32 (n, copies) `lists` for (n, d) `x` from its int32 (n, m) `candidates`, the nearest first.
+
+    A query misses a row's list when it lies along the row's residual r there. So, as in SOAR (Sun and
+    others, 2023), each further residual r' minimises |r'|² + weight · Σ (r'·r)² / |r|² over those before it.
     """
-    residuals = scratch((3, x.shape[1]), np.float32)
+    count = candidates.shape[1]
+    residual_space = scratch((count + 1, x.shape[1]), np.float32)
+    loss_space = scratch(count, np.float64)
     for i in range(len(x)):
-        row = span(residuals)[0]
-        first = span(residuals)[1]
-        second = span(residuals)[2]
-        candidates = span(lists)[i]
-        for j in range(len(row)):
-            row[j] = span(x)[i, j] - span(centre)[j]
-        for j in range(len(row)):
-            first[j] = row[j] - span(centred)[candidates[0], j]
-        per_square = weight / (np.float64(dot(first, first)) + 1e-60)
-        least = np.inf
-        chosen = candidates[1]
-        for candidate in range(1, len(candidates)):
-            centroid = span(centred)[candidates[candidate]]
-            for j in range(len(row)):
-                second[j] = row[j] - centroid[j]
-            along = np.float64(dot(second, first))
-            loss = dot(second, second) + along * along * per_square
-            chosen = candidates[candidate] if loss < least else chosen
-            least = loss if loss < least else least
-        candidates[1] = chosen
-    keep_alive(residuals)
+        residuals = span(residual_space)
+        losses = span(loss_space)
+        own = span(candidates)[i]
+        _subtract(span(x)[i], span(centre), residuals[count])
+        for candidate in range(count):
+            _subtract(residuals[count], span(centred)[own[candidate]], residuals[candidate])
+            losses[candidate] = dot(residuals[candidate], residuals[candidate])
+        chosen = 0
+        span(lists)[i, 0] = own[chosen]
+        for copy in range(1, lists.shape[1]):
+            last = residuals[chosen]
+            per_square = weight / (np.float64(dot(last, last)) + 1e-60)
+            losses[chosen] = np.inf
+            for candidate in range(count):
+                along = np.float64(dot(residuals[candidate], last))
+                losses[candidate] += along * along * per_square
+            for candidate in range(count):
+                chosen = candidate if losses[candidate] < losses[chosen] else chosen
+            span(lists)[i, copy] = own[chosen]
+    keep_alive(residual_space, loss_space)

@@ -49,7 +49,7 @@ def count_in_sample(lists: Visible, row_mask: Array, allowed: Array, sizes: Arra
         blocks = lesser(entry[USED] // BLOCK, _SAMPLED_BLOCKS)
         count = 0
         for block in range(entry[START], entry[START] + blocks):
-            count += count_bits(allowed_slots(lists.rows[block], lists.spill, row_mask))
+            count += count_bits(allowed_slots(lists.rows[block], lists.per_copy, row_mask))
         allowed[i] = count
         sizes[i] = blocks * BLOCK
 

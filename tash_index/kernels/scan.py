@@ -20,6 +20,12 @@ from .tables import Tables
 _PREFETCH_BYTES = 6144  # about what memory delivers in the time of two misses
 _MOST_AHEAD = 64  # visits
 _WHILE_PLANNING = 3  # blocks that memory delivers in about the time that planning one probe takes
+_FRACTION_BITS = 33  # enough to divide any entry exactly
+
+
+def reciprocal(copies: int) -> int:
+    """1 / copies in fixed point, since a division would take longer than the rest of a slot's work."""
+    return -(-(1 << _FRACTION_BITS) // copies)
 
 
 class Visible(Record):
@@ -34,7 +40,7 @@ class Visible(Record):
     entries: Array = array(np.int32, 2)  # (entries, 2): a block, and a bit for each marked slot; by list
     row_mask: Array = array(np.uint8)  # (rows,): 1 where allowed
     list_mask: Array = array(np.uint8)  # (lists,): 1 where a list has a marked slot; empty if most have
-    spill: int  # 1 if each row has two slots, whose `rows` then hold twice the row plus 0 or 1
+    per_copy: int  # from `reciprocal`: `rows` holds entries, of which each row may have several
     share: float  # of the index's rows that are allowed
 
 
@@ -66,13 +72,18 @@ def restart(scan: Scan) -> None:
     scan.rows = 0
 
 
+@inline
+def _row_of_entry(entry: int, per_copy: int) -> np.uint64:
+    return np.uint64(np.uint32(entry)) * np.uint64(per_copy) >> np.uint64(_FRACTION_BITS)
+
+
 @subroutine
-def allowed_slots(rows: Array, spill: int, row_mask: Array) -> int:
-    """A bit for each of a block's int32 (BLOCK,) rows that the mask allows."""
+def allowed_slots(rows: Array, per_copy: int, row_mask: Array) -> int:
+    """A bit for each of a block's int32 (BLOCK,) entries that the mask allows."""
     last = np.uint64(len(row_mask) - 1)  # an empty slot may hold any number
     bits = ZERO
     for slot in range(BLOCK):
-        bits |= np.int64(row_mask[lesser(np.uint64(rows[slot] >> spill), last)]) << slot
+        bits |= np.int64(row_mask[lesser(_row_of_entry(rows[slot], per_copy), last)]) << slot
     return bits
 
 
@@ -112,7 +123,7 @@ def plan_visits(scan: Scan, visible: Visible, row_mask: Array, number: int, prob
             block = entries[entry, 0]
             mask = entries[entry, 1]
         elif len(row_mask):
-            mask = allowed_slots(visible.rows[block], visible.spill, row_mask)
+            mask = allowed_slots(visible.rows[block], visible.per_copy, row_mask)
             mask &= (1 << lesser(used - (entry - start) * BLOCK, BLOCK)) - 1
             rows += count_bits(mask)
         visit = visits[count]
@@ -146,4 +157,5 @@ def visit_of(scan: Scan, label: int) -> Array:
 
 @inline
 def row_of(scan: Scan, visible: Visible, label: int) -> int:
-    return visible.rows[visit_of(scan, label)[BLOCK_NUMBER], label & BLOCK - 1] >> visible.spill
+    entry = visible.rows[visit_of(scan, label)[BLOCK_NUMBER], label & BLOCK - 1]
+    return np.int64(_row_of_entry(entry, visible.per_copy))

@@ -20,6 +20,7 @@ from .calibration import Calibration
 from .rerank import RerankStore
 
 ROWS_SEARCHED_WHOLE = 2048  # a filter that allows no more is searched exhaustively
+MOST_COPIES = 3  # of a row's code, each in its own list
 BYTES_PER_TASK = 1 << 31  # scanned between two chances for Ctrl-C
 
 # From unchecked queries to the user's distances and ids, or to None unless they are good float32 ones.

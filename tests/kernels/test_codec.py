@@ -6,7 +6,8 @@ import pytest
 from tash_index import TASHIndex
 from tash_index.encoder.lists.model import UNBIASED, scales, trailer
 from tash_index.kernels.blocks import BIAS_UNIT
-from tash_index.kernels.clusters import choose_second
+from tash_index.kernels.clusters import choose_further
+from tash_index.kernels.scan import reciprocal
 
 
 @pytest.mark.parametrize("metric", ["l2", "ip", "cosine"])
@@ -38,13 +39,23 @@ def test_codes_follow_the_model(metric, d, nbits):
     assert np.median(ratios) == pytest.approx(1, abs=0.02)
 
 
-def test_the_second_list_is_near_and_off_the_first_residual():
+def test_each_further_list_is_near_and_off_the_residuals_before_it():
     rng = np.random.default_rng(0)
     x, centre, centred = (rng.standard_normal(shape, np.float32) for shape in ((50, 21), 21, (30, 21)))
     candidates = rng.permuted(np.tile(np.arange(30, dtype=np.int32), (50, 1)), axis=1)[:, :9].copy()
     residuals = (x - centre)[:, None] - centred[candidates]
-    along = np.einsum("nd,ncd->nc", residuals[:, 0], residuals)
-    losses = np.square(residuals).sum(axis=2) + 2 * along**2 / along[:, :1]
-    expected = np.take_along_axis(candidates, 1 + losses[:, 1:].argmin(axis=1)[:, None], 1)[:, 0]
-    choose_second(x, centre, centred, 2.0, candidates)
-    assert np.array_equal(candidates[:, 1], expected)
+    losses, chosen, every = np.square(residuals).sum(axis=2), np.zeros(50, int), np.arange(50)
+    lists = np.empty((50, 3), np.int32)
+    choose_further(x, centre, centred, 2.0, candidates, lists)
+    for found in lists.T:
+        assert np.array_equal(found, candidates[every, chosen])
+        along = np.einsum("nd,ncd->nc", residuals[every, chosen], residuals)
+        losses += 2 * along**2 / along[every, chosen, None]
+        losses[every, chosen] = np.inf
+        chosen = losses.argmin(axis=1)
+
+
+@pytest.mark.parametrize("copies", [1, 2, 3])
+def test_a_reciprocal_divides_the_largest_entries_exactly(copies):
+    entries = np.arange(2**31 - 1000, 2**31, dtype=np.uint64)
+    np.testing.assert_array_equal(entries * np.uint64(reciprocal(copies)) >> np.uint64(33), entries // copies)

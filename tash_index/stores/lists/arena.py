@@ -11,7 +11,7 @@ from ...base.arrays import Array, Growable, aligned_zeros, writable
 from ...kernels import blocks as kernels
 from ...kernels import filtering
 from ...kernels.blocks import BLOCK, CAPACITY, LIVE, SIDE_BYTES, START, TRAILING_BYTES, USED, Lists
-from ...kernels.scan import Visible
+from ...kernels.scan import Visible, reciprocal
 from ...storage import Stream, Tree, array_field
 
 _BLOCKS_PER_COPY = 4096
@@ -53,7 +53,7 @@ class BlockLists:
         owners = np.zeros(len(lists.blocks), np.int32)
         owners[: reserved.sum()] = np.repeat(np.arange(len(reserved)), reserved)
         self.lists, self._owners, self._end = lists, owners, int(reserved.sum())
-        self.everything = Visible(**lists._asdict(), spill=self.copies - 1, share=1.0)
+        self.everything = Visible(**lists._asdict(), per_copy=reciprocal(self.copies), share=1.0)
 
     @classmethod
     def empty(cls, nlist: int, code_bytes: int, copies: int = 1) -> Self:

@@ -90,12 +90,13 @@ class Efforts:
     def _shortlist(self, k: int, settings: Settings, copies: int) -> int:
         """`copies` is how often the scan may meet a row."""
         if self._around.vectors is None or (settings.k_factor is None and settings.target_recall):
-            # Rounding moves a row by a few places. A row in two lists may take two.
-            length = k + k // 4 + 6 if copies == 1 else 2 * k + 4
+            # Rounding moves a row by a few places. A row in several lists may take several.
+            length = k + k // 4 + 6 if copies == 1 else copies * k + 4
         else:
             length = fixed_shortlist(k, settings.k_factor, DEFAULT_K_FACTOR)
-            if copies > 1:  # about one row in four is met twice
-                length = max(length + length // 4, 2 * k)
+            length = max(
+                length + (copies - 1) * length // 4, copies * k
+            )  # each further copy is met one time in four
         if settings.nprobe is None:
             length = max(length, _LEAST_JUDGED)
         return min(length, self._around.live_rows * copies)

@@ -14,24 +14,27 @@ from ...base.per_thread import PerThread
 from ...encoder.lists.centroids import Routing
 from ...encoder.lists.model import BinaryModel
 from ...encoder.lists.training import Recipe, train_model
-from ...kernels.clusters import choose_second
+from ...kernels.clusters import choose_further
 from ...kernels.pipeline import Workspace
 from ...kernels.route import Router
 from ...storage import Tree
-from ..protocol import Layout
+from ..protocol import MOST_COPIES, Layout
 from .groups import Groups
 
 _LEAST_ROWS_PER_LIST = 32  # of training rows: with fewer, centroids follow single rows
 _FIRST_SHORTLIST, _FIRST_VISITS = 256, 4096  # what a thread's working space starts with; it grows on demand
 
-# Groups and second lists. The figures are the fastest that a sweep on text embeddings and SIFT found; speed
+# Groups and further lists. The figures are the fastest that a sweep on text embeddings and SIFT found; speed
 # is flat around each.
 _GROUPED_ROWS = 100_000  # fewer are scanned faster than groups are
 _GROUPED_BYTES = 250_000  # of centroids: a product with fewer costs less than groups do
 _LEAST_GROUPED_LISTS = 512
 _LISTS_PER_ROOT, _LEAST_ROWS_PER_GROUPED_LIST = 11, 64
-_SECOND_CANDIDATES = 12
-_ORTHOGONALITY = 2.5  # SOAR's λ
+_ROWS_FOR_MOST_COPIES = (
+    500_000  # a third list helps the hardest queries, which dominate only in a large index
+)
+_CANDIDATES_PER_COPY = 8  # the nearest lists, among which a row's are chosen
+_ORTHOGONALITY = 2.0  # SOAR's λ
 
 
 def flat_nlist(layout: Layout, rows: int) -> float:
@@ -48,6 +51,14 @@ def grouped_nlist(layout: Layout, rows: int) -> float:
     ):
         return 0
     return min(_LISTS_PER_ROOT * math.sqrt(rows), rows / _LEAST_ROWS_PER_GROUPED_LIST)
+
+
+def copies_for(layout: Layout, rows: int) -> int:
+    """The lists that hold each row of a grouped index."""
+    is_cheap = layout.nbits < layout.d  # a code is then under an eighth of a row's bytes
+    wanted = MOST_COPIES if is_cheap and rows >= _ROWS_FOR_MOST_COPIES else 2
+    # Entries are numbered in 32 bits, and the index must have room to grow.
+    return min(wanted, max(checks.MAX_ROWS // (4 * rows), 1))
 
 
 def _routing(model: BinaryModel) -> Routing:
@@ -89,8 +100,7 @@ class Quantizer:
         if not has_groups or not model.centroids.int7:
             return cls(model)
         with serial_blas():
-            # Entries are numbered in 32 bits, and the index must have room to grow.
-            return cls(model, Groups.of(model), 2 if 8 * expected_rows < checks.MAX_ROWS else 1)
+            return cls(model, Groups.of(model), copies_for(layout, expected_rows))
 
     def ideal_nlist(self, layout: Layout, rows: int) -> float:
         """How many lists of this kind suit so many rows."""
@@ -125,9 +135,10 @@ class Quantizer:
         if self.copies == 1:
             return self._routing.nearest(x)[0]
         centroids = self.model.centroids
-        candidates = self._routing.nearest(x, min(1 + _SECOND_CANDIDATES, self.nlist))[0]
-        choose_second(x, centroids.centre, centroids.centred, _ORTHOGONALITY, candidates)
-        return candidates[:, :2].copy()
+        candidates = self._routing.nearest(x, min(_CANDIDATES_PER_COPY * self.copies, self.nlist))[0]
+        lists = np.empty((len(x), self.copies), np.int32)
+        choose_further(x, centroids.centre, centroids.centred, _ORTHOGONALITY, candidates, lists)
+        return lists
 
     def encode(self, x: Array) -> Array:
         """uint8 (n, copies · model.code_size)."""
@@ -147,10 +158,11 @@ class Quantizer:
         if layout.rerank is None and model.is_l2 != (layout.metric == "l2"):
             raise ValueError("the lists' model is of another metric")
         groups = Groups.restore(tree["groups"], model) if tree.get("groups") else None
-        may_spill = layout.rerank is not None and groups is not None and model.centroids.count > 1
+        may_spill = layout.rerank is not None and groups is not None
+        most_copies = min(MOST_COPIES, model.centroids.count) if may_spill else 1
         return cls(
             model,
             groups,
-            checks.integer(tree.get("copies", 1), "copies", 1, 2 if may_spill else 1),
+            checks.integer(tree.get("copies", 1), "copies", 1, most_copies),
             bool(tree.get("was_split")),
         )

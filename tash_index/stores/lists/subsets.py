@@ -8,7 +8,7 @@ from ...base.arrays import Array, aligned_empty
 from ...encoder.lists.model import scales, trailer
 from ...kernels.blocks import BIAS_UNIT, BLOCK, SIDE_BYTES
 from ...kernels.route import RADIUS, SHARPNESS
-from ...kernels.scan import Visible
+from ...kernels.scan import Visible, reciprocal
 from ...kernels.subset import HEADER, SPARE_BLOCKS, TILE_BYTES, Subset, gather_codes
 from .arena import BlockLists
 from .quantizer import Quantizer
@@ -42,6 +42,7 @@ class CodesByRow:
         visible = Visible(
             blocks=aligned_empty((filled + SPARE_BLOCKS, BLOCK * (self._code_bytes + SIDE_BYTES)), np.uint8),
             rows=rows,
+            per_copy=reciprocal(1),
             table=np.array([[0, count, filled * BLOCK, count]], np.int64),
         )
         subset = Subset(
