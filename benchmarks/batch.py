@@ -2,8 +2,8 @@
 
 `python -m benchmarks batch [--rows 1000000 10000000] [--folder DIR]`. Linux only. The vectors are SIFT's,
 each blended with a random other one, so that any number of distinct rows can be made. They are written
-with pyarrow's defaults; 10 million take about 5 GB, and the build 5 GB more. `--bytes` rounds them, and writes
-`.npy` files a quarter of that size.
+with pyarrow's defaults; 10 million take about 5 GB, and the build 5 GB more. `--bytes` rounds them, and
+writes `.npy` files a quarter of that size.
 """
 
 import argparse

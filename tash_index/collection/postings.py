@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..base.arrays import Array
+from ..kernels.filtering import fill_mask, mask_between
 from .columns import Columns
 from .fields import Values, field_of
 
@@ -142,12 +143,32 @@ class Postings:
         return np.argsort(self.codes, kind="stable").astype(np.int32)
 
     @cached_property
-    def bands(self) -> tuple[Array, list[int]]:
+    def _bands(self) -> tuple[Array, list[int]]:
         """uint8 for each row: which of 255 runs of `rows` it lies in; and where those runs start and end."""
         bounds = np.arange(_BANDS + 1) * len(self.codes) // _BANDS
         bands = np.empty(len(self.codes), np.uint8)
         bands[self.rows] = np.repeat(np.arange(_BANDS, dtype=np.uint8), np.diff(bounds))
         return bands, bounds.tolist()
+
+    def mask(self, low: int, high: int) -> Array:
+        """A new bool for each row: whether its code lies from `low` up to, but without, `high`."""
+        if high <= low + 1:
+            return self.codes == low if high > low else np.zeros(len(self.codes), bool)
+        mask = np.empty(len(self.codes), bool)
+        last = len(self.starts) - 1
+        if self.codes.itemsize == 1:
+            mask_between.compiled()(self.codes, low, max(min(high, last), low), mask.view(np.uint8))
+            return mask
+        # Compare one byte of each row, and take the rows at the two ends from the posting lists.
+        bands, bounds = self._bands
+        start = self.starts.item(min(low, last))
+        stop = self.starts.item(min(high, last))
+        first = bisect_left(bounds, start)
+        after = max(bisect_right(bounds, stop) - 1, first)
+        mask_between.compiled()(bands, first, after, mask.view(np.uint8))
+        for end in (self.rows[start : min(bounds[first], stop)], self.rows[bounds[after] : stop]):
+            fill_mask.compiled()(end, mask.view(np.uint8))
+        return mask
 
     def codes_of(self, value: Hashable) -> tuple[int, int]:
         """The range of the codes that equal the value; 0.0 and -0.0 may have one each."""

@@ -37,6 +37,13 @@ def fill_mask(rows: Array, mask: Array) -> None:
         mask[rows[i]] = 1
 
 
+@entry_point(array(np.uint8), int, int, array(np.uint8))
+def mask_between(values: Array, low: int, high: int, mask: Array) -> None:
+    """Set `mask` to 1 where a value lies from `low` up to, but without, `high`, and elsewhere to 0."""
+    for i in range(len(values)):
+        mask[i] = np.uint8(values[i] - low) < np.uint8(high - low)  # lower values wrap around
+
+
 @entry_point(Visible, array(np.uint8), array(np.int64), array(np.int64))
 def count_in_sample(lists: Visible, row_mask: Array, allowed: Array, sizes: Array) -> None:
     """Count the slots that the (rows,) mask allows in the first full blocks of evenly spaced lists.

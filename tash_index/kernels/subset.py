@@ -59,7 +59,7 @@ class Subset(Record):
 def gather_codes(copies: Array, subset: Subset, count: int) -> bool:
     """Fill in a subset whose first `count` slots are in use. False if a row is yet to be copied.
 
-    `copies` is uint8 (all rows + 1, header and code).
+    `copies` is uint8 (all rows + 2, at least a header and a code).
     """
     blocks = subset.visible.blocks
     rows = subset.visible.rows
@@ -75,7 +75,7 @@ def gather_codes(copies: Array, subset: Subset, count: int) -> bool:
             prefetch(copies, coming[slot] * size + size - 1)
         own = rows[block]
         # A last tile may run over, into what is written next.
-        for byte in range(0, size - _CODE_AT, BLOCK):
+        for byte in range(0, side_at >> 4, BLOCK):
             for slot in range(BLOCK):
                 store(tile, lane_of(slot) * BLOCK, load(copies, own[slot] * size + _CODE_AT + byte, BLOCK))
             store(blocks, block * stride + byte * BLOCK, transpose(load(tile, 0, TILE_BYTES)))
@@ -232,9 +232,10 @@ def search_subset(
     if effort.shortlist > work.probing.best.most:
         return NO_ROOM
     route = work.route
+    fine = plan.router.always_fine or not len(plan.router.centroids)  # estimated centroids err by far more
     for i in range(len(x)):
         row = i % GROUP
-        if not row and not start_group(plan, work, x[i : i + GROUP], np.bool_(True)):
+        if not row and not start_group(plan, work, x[i : i + GROUP], fine):
             return finish_call(plan, work, np.int64(BAD_QUERY))
         query = work.units[row] if plan.normalises else x[i]
         take_up(plan.router, route, route.projection, row, query, subset.visible.list_mask)

@@ -26,7 +26,6 @@ _LEAST_CACHE_BYTES = 128 << 20
 _CACHED_COPIES = 4  # of the codes: room for a few ways of dividing all the rows, such as by tenant
 _ENTRY_BYTES = 1024  # a selection's key and Python objects
 _USES_PER_SETTLING = 256
-_MOST_LISTED_SHARE = 8  # with more than one row in so many, a mask is quicker to make and to use
 _INTEGERS = (int, np.integer)
 _PLAIN = frozenset({int, str, float, bool, type(None), np.int64, np.int32, np.str_})
 
@@ -91,9 +90,8 @@ def select_identified(collection: Collection, key: Hashable, filter: Any) -> Sel
         code_bytes = collection.ntotal * collection.layout.nbits // 8
         recent = collection.filters[_Recent] = _Recent(max(_LEAST_CACHE_BYTES, _CACHED_COPIES * code_bytes))
     if (selection := recent.get(key)) is None:
-        most = max(collection.ids.rows // _MOST_LISTED_SHARE, ROWS_SEARCHED_WHOLE)
-        members = intervals_of(collection).members(filter, most) if type(filter) is dict else None
-        selection = _selection(collection.ids, filter) if members is None else Selection(members=members)
+        plain = intervals_of(collection).selection(filter) if type(filter) is dict else None
+        selection = plain or _selection(collection.ids, filter)
         recent.put(key, selection)
     return selection
 

@@ -17,7 +17,9 @@ from ..collection.collection import Collection
 from ..collection.fields import field_of
 from ..collection.ids import IdTable
 from ..collection.postings import Span, hashable, kind_of, kind_of_type, spans_of
+from ..stores.protocol import ROWS_SEARCHED_WHOLE
 from .operands import converted
+from .selection import Selection
 
 _SCALARS = (int, float, str, date, np.number)
 _CUTS = {  # how each operator finds its limit among the values, and whether that is a lower one
@@ -26,6 +28,7 @@ _CUTS = {  # how each operator finds its limit among the values, and whether tha
     "$lt": (bisect_left, False),
     "$lte": (bisect_right, False),
 }
+_MOST_LISTED_SHARE = 8  # with more than one row in so many, a mask is quicker to make and to use
 _NO_MEMBERS = np.empty(0, np.int32)
 
 
@@ -55,6 +58,9 @@ class _Column:
             return None
         value = converted(self.field, self.field.type, hashable(value))
         return value if kind_of(value) else None
+
+    def members(self, low: int, high: int) -> Array:
+        return self.rows[self.starts[low] : self.starts[high]]
 
     def codes(self, test: Any) -> tuple[int, int] | None:
         """From the first code that passes up to, but without, the last."""
@@ -101,7 +107,7 @@ class _SpanIntervals(dict[Hashable, _Column]):
             column = self[name]
             if (codes := column.codes(test)) is None:
                 return None
-            return column.rows[column.starts[codes[0]] : column.starts[codes[1]]]
+            return column.members(*codes)
         if len(filter) != 2:
             return None
         (name, test), (inner_name, inner_test) = filter.items()
@@ -140,6 +146,18 @@ class Intervals:
             return None
         members = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return members.compress(self._table.live.take(members)) if self._table.removed else members
+
+    def selection(self, filter: dict[Any, Any]) -> Selection | None:
+        most = max(self._table.rows // _MOST_LISTED_SHARE, ROWS_SEARCHED_WHOLE)
+        if (members := self.members(filter, most)) is not None:
+            return Selection(members=members)
+        if not self._is_whole or len(filter) != 1:
+            return None
+        ((name, test),) = filter.items()
+        column = self._spans[0][name]
+        if (codes := column.codes(test)) is None:
+            return None
+        return Selection(members=column.members(*codes), mask=column.postings.mask(*codes))
 
 
 def intervals_of(collection: Collection) -> Intervals:

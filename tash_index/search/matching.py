@@ -6,7 +6,6 @@ alone. A wide filter compares every row's code, which is quicker than gathering 
 """
 
 import operator
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import repeat
@@ -53,20 +52,10 @@ class _Interval:
         return self.postings.rows[self._start : self._start + self.most]
 
     def test(self, rows: Array | slice) -> Array:
-        if isinstance(rows, slice) and self.postings.codes.itemsize > 1 and self.high > self.low + 1:
-            return self._mask_by_bands()[rows]
-        return _between(_at(self.postings.codes, rows), self.low, self.high)
-
-    def _mask_by_bands(self) -> Array:
-        """Compares one byte of each row, and takes the rows at the two ends from the posting lists."""
-        bands, bounds = self.postings.bands
-        stop = self._start + self.most
-        low = bisect_left(bounds, self._start)
-        high = max(bisect_right(bounds, stop) - 1, low)
-        mask = _between(bands, low, high)
-        mask.put(self.postings.rows[self._start : min(bounds[low], stop)], True)
-        mask.put(self.postings.rows[bounds[high] : stop], True)
-        return mask
+        if isinstance(rows, slice):
+            return self.postings.mask(self.low, self.high)[rows]
+        codes = self.postings.codes.take(rows)
+        return (codes >= self.low) & (codes < self.high)
 
 
 class _Among:
@@ -161,14 +150,6 @@ class _Some:
 
     def test(self, rows: Array | slice) -> Array:
         return reduce(operator.ior, (part.test(rows) for part in self._parts))
-
-
-def _between(codes: Array, low: int, high: int) -> Array:
-    """Which of these unsigned codes lie from `low` up to, but without, `high`."""
-    if high == low + 1:
-        return codes == low
-    shifted = codes - low  # lower codes wrap around
-    return np.less(shifted, high - low, out=shifted.view(bool) if codes.itemsize == 1 else None)
 
 
 def _at(values: Array, rows: Array | slice) -> Array:

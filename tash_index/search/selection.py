@@ -15,7 +15,10 @@ class Selection:
     def __init__(
         self, rows: Array | None = None, *, members: Array | None = None, mask: Array | None = None
     ) -> None:
-        """Give ascending int64 `rows`, int32 `members` in any order, or a `mask` of a bool per row."""
+        """Give ascending int64 `rows`, int32 `members` in any order, or a `mask` of a bool per row.
+
+        `members` and a `mask` may come together.
+        """
         self.mask = mask
         if rows is not None:
             self.rows = rows
@@ -31,15 +34,17 @@ class Selection:
 
     @cached_property
     def members(self) -> Array:
-        if self.mask is None:
-            return self.rows.astype(np.int32)
+        return self.rows.astype(np.int32) if self.mask is None else self._listed()
+
+    def _listed(self) -> Array:
+        """The mask's rows, ascending."""
         members = np.empty(self.count, np.int32)
         list_rows.compiled()(np.ascontiguousarray(self.mask).view(np.uint8), members)
         return members
 
     @cached_property
     def rows(self) -> Array:
-        return (np.sort(self.members) if self.mask is None else self.members).astype(np.int64)
+        return (np.sort(self.members) if self.mask is None else self._listed()).astype(np.int64)
 
     @property
     def nbytes(self) -> int:

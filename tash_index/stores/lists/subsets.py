@@ -4,11 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ...base.arrays import Array, aligned_empty
+from ...base.arrays import Array, aligned_empty, aligned_zeros
 from ...encoder.lists.model import scales, trailer
 from ...kernels.blocks import BIAS_UNIT, BLOCK, SIDE_BYTES
 from ...kernels.route import RADIUS, SHARPNESS
 from ...kernels.scan import Visible, reciprocal
+from ...kernels.simd.vector import CACHE_LINE
 from ...kernels.subset import HEADER, SPARE_BLOCKS, TILE_BYTES, Subset, gather_codes
 from .arena import BlockLists
 from .quantizer import Quantizer
@@ -24,7 +25,14 @@ class CodesByRow:
         self._quantizer = quantizer
         self._lists = lists
         self._code_bytes = quantizer.model.frame.nbits // 8
-        self._layout = np.dtype([*HEADER.descr, ("code", np.uint8, (self._code_bytes,))])
+        size = HEADER.itemsize + self._code_bytes
+        padded = 1 << (size - 1).bit_length() if size < CACHE_LINE else size  # so that a row takes one line
+        fields = [
+            *HEADER.descr,
+            ("code", np.uint8, (self._code_bytes,)),
+            ("padding", np.uint8, (padded - size,)),
+        ]
+        self._layout = np.dtype(fields)
         self._copies = np.zeros((0, self._layout.itemsize), np.uint8)
 
     @cached_property
@@ -61,7 +69,7 @@ class CodesByRow:
         needed = self._lists.count // self._lists.copies + _SPARE_ROWS
         if len(old) >= needed:
             return old
-        copies = np.zeros((max(needed, len(old) + len(old) // 4), old.shape[1]), np.uint8)
+        copies = aligned_zeros((max(needed, len(old) + len(old) // 4), old.shape[1]), np.uint8)
         new, known = copies.view(self._layout)[: len(old)], old.view(self._layout)
         are_whole = known["scale"] != 0  # read first, since another thread may be filling them in
         new[are_whole] = known[are_whole]
@@ -81,14 +89,7 @@ class CodesByRow:
             factors = bias * (scale + radii)
         else:
             factors = (1 + bias / np.where(radii > _LEAST_RADIUS, radii, np.inf)) / details[:, SHARPNESS]
-        new = np.zeros(len(rows), self._layout)
-        new["place"] = self._places[fields["list"]]
-        new["factor"] = factors
-        new["code"] = codes[:, : self._code_bytes]
-        self._write(copies, rows, new)
+        copies["place"][rows] = self._places[fields["list"]]
+        copies["factor"][rows] = factors
+        copies["code"][rows] = codes[:, : self._code_bytes]
         copies["scale"][rows] = fields["scale"]  # last, since it says that the rest is there
-
-    def _write(self, copies: Array, rows: Array, new: Array) -> None:
-        """All but the scale, which another thread may have set already."""
-        start = HEADER["scale"].itemsize
-        copies[:, None].view(np.uint8)[rows, start:] = new[:, None].view(np.uint8)[:, start:]
