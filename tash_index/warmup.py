@@ -50,11 +50,11 @@ def _exercise(index: TASHIndex, x: np.ndarray) -> None:
 
 def _exercise_large(x: np.ndarray) -> None:
     """What only many rows bring about: filters that go through the codes, and further lists."""
-    index = TASHIndex(_D, _NBITS, nlist=2, rerank="sq8")
-    index.train(x)
-    count = 9 * ROWS_SEARCHED_WHOLE
-    index.add(np.resize(x, (count, _D)), columns={"row": np.arange(count)})
-    gathered = index.ids[: ROWS_SEARCHED_WHOLE + 1]
-    for allowed in ({"row": {"$gt": 0}}, index.ids < _ROWS, gathered):
-        index.search(x, 1, filter=allowed)
+    rows = np.arange(9 * ROWS_SEARCHED_WHOLE)
+    for rerank in (None, "sq8"):
+        index = TASHIndex(_D, _NBITS, nlist=2, rerank=rerank)
+        index.train(x)
+        index.add(np.resize(x, (len(rows), _D)), columns={"row": rows})
+        for allowed in ({"row": {"$gt": 0}}, rows < _ROWS, rows[: ROWS_SEARCHED_WHOLE + 1]):
+            index.search(x, 1, filter=allowed)
     choose_further(x, x[0], x, 1.0, *np.zeros((2, len(x), 2), np.int32))

@@ -1,6 +1,7 @@
 """The yardstick for the fast encoder: plain FISTA on problem (7), built from the same compiled parts."""
 
-import numba
+from functools import partial
+
 import numpy as np
 
 from tash_index.base.arrays import Array, aligned_zeros
@@ -9,12 +10,13 @@ from tash_index.encoder.tash import TASH
 from tash_index.encoder.tash.training import CHUNK_ROWS
 from tash_index.kernels.antisparse import ROWS_PER_TILE, clip_level
 from tash_index.kernels.matmul import PANEL, FixedMatrix, accumulate
+from tash_index.kernels.simd.compiler import jit
 from tash_index.kernels.simd.vector import load, maximum, minimum, store
 
 from .protocol import Encoder
 
 
-@numba.njit(nogil=True)
+@partial(jit, nogil=True)
 def _descend(pulls: Array, shrink: Array, excess: float, steps: int, room: Array, out: Array) -> None:
     """A gradient step from y is `y @ shrink + pulls`. `out` gets the last one, which has the signs of a."""
     ahead, current, width = room[0], room[1], pulls.shape[1]

@@ -293,7 +293,8 @@ def _order_by_merging(values: Array, labels: Array, count: int, scores: Array, r
     keys = labels
     spare = rows
     for i in range(count):
-        keys[i] |= _in_order(np.int64(reinterpret(values[i], np.int32))) << 32
+        value = values[i] + np.float32(0)  # which turns -0.0 into 0.0
+        keys[i] |= _in_order(np.int64(reinterpret(value, np.int32))) << 32
     run = 1
     while run < count:
         _merge_runs(keys, count, run, spare)

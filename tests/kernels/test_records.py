@@ -9,7 +9,7 @@ import pytest
 from support import ROOT
 
 from tash_index.base.arrays import Array
-from tash_index.kernels.simd.compiler import _compile
+from tash_index.kernels.simd.compiler import jit
 from tash_index.kernels.simd.records import Record, array
 from tash_index.kernels.simd.spans import span
 
@@ -26,7 +26,7 @@ class Outer(Record):
     count: int
 
 
-@_compile
+@jit
 def _use(outer, out):
     cube = outer.inner.cube
     outer.count += len(outer.absent) + 1

@@ -14,7 +14,7 @@ from tash_index.kernels import select
 from tash_index.kernels.matmul import FixedMatrix
 from tash_index.kernels.norms import log_polar, normalise
 from tash_index.kernels.simd import instructions
-from tash_index.kernels.simd.compiler import _compile
+from tash_index.kernels.simd.compiler import jit
 from tash_index.kernels.simd.spans import span
 from tash_index.operations.exact import exact_neighbours
 
@@ -43,7 +43,7 @@ def test_lengths_and_log_polar():
     np.testing.assert_allclose(polar, np.hstack([x / floored, np.log(floored).repeat(4, 1) / 2]), atol=1e-5)
 
 
-@_compile
+@jit
 def _offer_in_two(best, values, middle, k, spare):
     select.clear(best, k, spare)
     rest = values[middle : middle + select.SLACK].copy()
@@ -53,7 +53,7 @@ def _offer_in_two(best, values, middle, k, spare):
     return best.count
 
 
-_report_best = _compile(lambda *arguments: select.report_best(*arguments))
+_report_best = jit(lambda *arguments: select.report_best(*arguments))
 _VALUES = st.lists(
     st.sampled_from([0.0, 1.0, np.nan, np.inf])
     | st.floats(width=32, min_value=-(2.0**100), max_value=2.0**100),

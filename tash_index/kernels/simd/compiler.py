@@ -83,8 +83,11 @@ class _KernelCache(caching.NullCache):
                 return
 
 
-def _compile(function: Function, **options: Any) -> Any:
-    return numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **options)
+def jit(function: Function, compiler: type[Compiler] = KernelCompiler, **options: Any) -> Any:
+    """`numba.njit`, with no cache. Only code that is compiled by this can call a subroutine."""
+    return numba.njit(
+        function, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=compiler, **options
+    )
 
 
 def _in_a_hurry(compile_for: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -97,7 +100,7 @@ def _in_a_hurry(compile_for: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 def kernel(function: Function) -> Function:
     """An entry point: serial, free of the GIL, compiled on first use and cached where possible."""
-    dispatcher = _compile(function, nogil=True, _nrt=True, pipeline_class=KernelCompiler)
+    dispatcher = jit(function, nogil=True, _nrt=True)
     dispatcher._cache = _KernelCache(function)
     dispatcher.compile = _in_a_hurry(dispatcher.compile)
     KERNELS.append(dispatcher)
@@ -121,7 +124,7 @@ def entry_point(*kinds: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _step(function: Function, compiler: type[Compiler], **options: bool) -> Any:
-    return _compile(function, no_cpython_wrapper=True, _nrt=False, pipeline_class=compiler, **options)
+    return jit(function, compiler, no_cpython_wrapper=True, _nrt=False, **options)
 
 
 def subroutine(function: Function) -> Any:
