@@ -156,6 +156,6 @@ def visit_of(scan: Scan, label: int) -> Array:
 
 
 @inline
-def row_of(scan: Scan, visible: Visible, label: int) -> int:
+def row_of(scan: Scan, visible: Visible, label: int) -> np.int64:
     entry = visible.rows[visit_of(scan, label)[BLOCK_NUMBER], label & BLOCK - 1]
     return np.int64(_row_of_entry(entry, visible.per_copy))

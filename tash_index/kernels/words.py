@@ -77,7 +77,7 @@ def round_to_words(x: Array, may_offset: bool, words: Words) -> None:
         fresh = convert(where(-1 << start - at, rounded, 0), np.float64)
         totals += fresh
         squares = multiply_add(squares, fresh, fresh)
-    words.offset = offset
+    words.offset = np.float64(offset)
     words.unit = unit
     words.total = sum_lanes(totals)
     words.squares = sum_lanes(squares)

@@ -1,7 +1,6 @@
 """Searching given rows exhaustively, in the rerank store."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,7 +45,7 @@ class ExhaustiveSearcher:
         self._d = len(vectors.centre)
         self._row_bytes = vectors.row_bytes
         self._queries = vectors.queries
-        self._live = None if live is None else live.astype(np.int32)
+        self._live = np.empty(0, np.int32) if live is None else live.astype(np.int32)
         self._plan = plain_plan(self._space, vectors)
         self._direct_plan = direct_plan(self._plan, self._space, ids)
         self._kernel = search_rows.compiled()
@@ -87,10 +86,9 @@ class ExhaustiveSearcher:
         return (distances, ids) if status == DONE else None
 
     def direct_call(self, count: int, k: int, settings: Settings, allowed: Array | None) -> DirectCall:
-        direct = partial(self.direct, k=k, members=self._live if allowed is None else allowed)
-        return lambda x: direct(x) if is_direct(x, (count, self._d)) else None
+        members = self._live if allowed is None else allowed
+        return lambda x: self.direct(x, k, members) if is_direct(x, (count, self._d)) else None
 
     def queries_per_task(self, k: int, settings: Settings, allowed: Array | None) -> int:
         members = self._live if allowed is None else allowed
-        assert members is not None
         return BYTES_PER_TASK // (4 * self._row_bytes * max(len(members), 1))

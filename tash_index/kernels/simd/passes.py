@@ -72,6 +72,8 @@ class _UnassembledLibrary(_Library):
 
 
 class _KernelLibrary(_Library):
+    _linking_libraries: list[Any]
+
     def finalize(self) -> None:
         # A callee is linked only if something calls it already, so callers must come first.
         callees_first: dict[Any, None] = {}

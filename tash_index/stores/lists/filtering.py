@@ -121,7 +121,7 @@ class Restriction:
 
 def _are_mostly_filled(counts: Array) -> bool:
     """A few empty lists cost a search less to pass through than to rule out."""
-    return 4 * np.count_nonzero(counts) > 3 * len(counts)
+    return 4 * int(np.count_nonzero(counts)) > 3 * len(counts)
 
 
 def _is_even(counts: Array, sizes: Array) -> bool:
