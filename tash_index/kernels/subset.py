@@ -13,7 +13,7 @@ centroids' codes, and a row errs by both codes.
 import numpy as np
 
 from ..base.arrays import Array
-from .blocks import BLOCK, SIDE_BYTES, lane_of
+from .blocks import BLOCK, SIDE_BYTES
 from .estimates import BLOCK_NUMBER, PROBE, scale_at
 from .pipeline import Workspace, finish_call, finish_query, start_group
 from .plan import BAD_QUERY, DONE, NO_ROOM, QUERIES_AND_RESULTS, Plan
@@ -35,16 +35,28 @@ from .scan import Visible, plan_visits, restart, row_of, scan_planned, visit_of
 from .select import ZERO, clear, offer
 from .simd.compiler import compact, entry_point, inline
 from .simd.records import Record, array
-from .simd.vector import at_most, lesser, load, prefetch, prefetch_once, reinterpret, store, transpose
+from .simd.vector import (
+    Vec,
+    at_most,
+    join,
+    lesser,
+    load,
+    prefetch,
+    prefetch_once,
+    reinterpret,
+    store,
+    transpose,
+    where,
+)
 from .tables import build_tables
 
 # A row as `gather_codes` reads it: this header and then its code. A scale of 0 marks a row not yet copied.
 HEADER = np.dtype([("scale", "<u2"), ("place", "<i4"), ("factor", "<f4")])
-TILE_BYTES = BLOCK * BLOCK
 SPARE_BLOCKS = 3  # that hold a tile, however short the codes are
 
 _PLACE_AT, _FACTOR_AT, _CODE_AT = 2, 6, HEADER.itemsize
-_AHEAD = 4 * BLOCK  # rows to prefetch
+_TILE_BYTES, _SCALE_BYTES = BLOCK * BLOCK, 2 * BLOCK
+_BLOCKS_AHEAD = 4  # whose rows are prefetched
 _PASS = 32 * BLOCK
 
 
@@ -52,7 +64,24 @@ class Subset(Record):
     visible: Visible  # one list, whose `rows` are given
     places: Array = array(np.int32)  # (slots,): where the nearness of each row's list is
     factors: Array = array(np.float32)  # (slots,)
-    tile: Array = array(np.uint8)  # working space: (TILE_BYTES,)
+
+
+@inline
+def _four_rows(copies: Array, rows: Array, at: int) -> Vec:
+    """16 bytes each of the slots 0, 8, 1 and 9 of `rows`, which is the order of a block's lanes."""
+    size = copies.shape[1]
+    first = join(load(copies, rows[0] * size + at, BLOCK), load(copies, rows[8] * size + at, BLOCK))
+    return join(
+        first, join(load(copies, rows[1] * size + at, BLOCK), load(copies, rows[9] * size + at, BLOCK))
+    )
+
+
+@inline
+def _tile(copies: Array, rows: Array, at: int) -> Vec:
+    """16 bytes of each of a block's `rows`, as the block holds them."""
+    low = join(_four_rows(copies, rows, at), _four_rows(copies, rows[2:], at))
+    high = join(_four_rows(copies, rows[4:], at), _four_rows(copies, rows[6:], at))
+    return transpose(join(low, high))
 
 
 @entry_point(array(np.uint8, 2), Subset, int)
@@ -63,30 +92,31 @@ def gather_codes(copies: Array, subset: Subset, count: int) -> bool:
     """
     blocks = subset.visible.blocks
     rows = subset.visible.rows
-    tile = subset.tile
+    places = subset.places
+    factors = subset.factors
     size = copies.shape[1]
-    stride = blocks.shape[1]
-    side_at = stride - BLOCK * SIDE_BYTES
+    side_at = blocks.shape[1] - BLOCK * SIDE_BYTES
     missing = 0
-    for block in range((count + BLOCK - 1) // BLOCK):
-        coming = rows[lesser(block + _AHEAD // BLOCK, len(rows) - 1)]
+    for block in range(len(rows)):
+        coming = rows[lesser(block + _BLOCKS_AHEAD, len(rows) - 1)]
         for slot in range(BLOCK):
             prefetch(copies, coming[slot] * size)
             prefetch(copies, coming[slot] * size + size - 1)
         own = rows[block]
-        # A last tile may run over, into what is written next.
-        for byte in range(0, side_at >> 4, BLOCK):
-            for slot in range(BLOCK):
-                store(tile, lane_of(slot) * BLOCK, load(copies, own[slot] * size + _CODE_AT + byte, BLOCK))
-            store(blocks, block * stride + byte * BLOCK, transpose(load(tile, 0, TILE_BYTES)))
+        for at in range(0, side_at, _TILE_BYTES):  # the last may run over, into what is written next
+            store(blocks[block:], at, _tile(copies, own, _CODE_AT + (at >> 4)))
+        scales = blocks[block][side_at:]
         for slot in range(BLOCK):
-            copy = copies[own[slot]]
-            at = block * BLOCK + slot
-            scale = load(copy, 0, 2)
-            missing |= at_most(reinterpret(scale, np.uint16), 0) & (at < count)
-            store(blocks[block], side_at + 2 * slot, scale if at < count else scale & 0)
-            store(subset.places, at, reinterpret(load(copy, _PLACE_AT, 4), np.int32))
-            store(subset.factors, at, reinterpret(load(copy, _FACTOR_AT, 4), np.float32))
+            header = copies[own[slot]]
+            store(scales, 2 * slot, load(header, 0, 2))
+            store(places, block * BLOCK + slot, reinterpret(load(header, _PLACE_AT, 4), np.int32))
+            store(factors, block * BLOCK + slot, reinterpret(load(header, _FACTOR_AT, 4), np.float32))
+
+    for block in range(len(rows)):  # on its own, since a vector would wait for the single stores
+        used = (1 << lesser(count - block * BLOCK, BLOCK)) - 1
+        fields = reinterpret(load(blocks[block], side_at, _SCALE_BYTES), np.uint16)
+        missing |= at_most(fields, 0) & used
+        store(blocks[block], side_at, reinterpret(where(used, fields, 0), np.uint8))
     return not missing
 
 

@@ -10,7 +10,7 @@ from ...kernels.blocks import BIAS_UNIT, BLOCK, SIDE_BYTES
 from ...kernels.route import RADIUS, SHARPNESS
 from ...kernels.scan import Visible, reciprocal
 from ...kernels.simd.vector import CACHE_LINE
-from ...kernels.subset import HEADER, SPARE_BLOCKS, TILE_BYTES, Subset, gather_codes
+from ...kernels.subset import HEADER, SPARE_BLOCKS, Subset, gather_codes
 from .arena import BlockLists
 from .quantizer import Quantizer
 
@@ -57,7 +57,6 @@ class CodesByRow:
             visible=visible,
             places=np.empty(rows.size, np.int32),
             factors=np.empty(rows.size, np.float32),
-            tile=np.empty(TILE_BYTES, np.uint8),
         )
         copies = self._with_room()
         while not gather_codes.compiled()(copies, subset, count):
