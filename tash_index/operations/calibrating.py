@@ -1,7 +1,8 @@
 """Measuring what effort reaches what recall on an index's inverted lists.
 
-For each k, the rescoring margin and then the probing threshold are raised step by step, and the recall at
-each step is noted. Nothing is timed, so the result is the same on every run.
+For each k, the probing threshold is raised step by step, and the recall at each step is noted. At each, the
+rescoring margin is widened for as long as that finds a fair share of what is missed: far lists have coarser
+estimates, so a deep search can need a wider one. Nothing is timed, so the result is the same on every run.
 """
 
 import math
@@ -13,7 +14,7 @@ from ..base import progress
 from ..base.arrays import Array
 from ..base.parallel import map_chunks
 from ..collection.collection import Collection
-from ..stores.calibration import Step, far_log_threshold, margin_for
+from ..stores.calibration import MOST_MARGIN, Step, far_log_threshold, margin_for
 from ..stores.lists.searching import ListSearcher
 from .trial import Trial
 
@@ -21,18 +22,17 @@ USUAL_KS = [1, 10, 100]
 
 _QUERIES_PER_TASK = 120
 _LOG_THRESHOLDS = np.arange(1.0, 16)  # each step about halves the misses
-_MARGINS = (1.0, 1.5, 2.0, 2.6, 3.3, 4.2, 5.4)
-_LOG_THRESHOLD_FOR_MARGINS = 4.0  # a recall of about 0.9: most neighbours are there to be rescored
-_RESCORING_SHARE = 0.4  # of the misses allowed, that rescoring may cause; the cost is flat around it
+_WIDENING = 1.25  # of a margin, which about halves the misses that rescoring causes
+_WORTH_WIDENING = 0.2  # of the misses, found by that; the cost is flat around it
 _FIRST_ROUND = 0.7  # of the rows that the step before scanned, which every query then scans at once
-_QUERIES_FOR_MARGINS = 400
 _ENOUGH = 0.005  # a miss rate beyond which effort is extrapolated: higher steps cost more than all the rest
 _NEGLIGIBLE = 0.001  # of recall
 _LUCK = 1.0  # standard errors added to a miss rate
 _BLENDS_SLACK = 0.008  # how far below the target unusual queries may fall
 _MOST_FOR_BLENDS = 0.025  # how far above the target usual queries may be carried for their sake
 
-Measure = Callable[[Step], tuple[Array, Array]]  # each query's recall, and the mean totals of `Plan`
+Outcome = tuple[Array, Array]  # each query's recall, and the mean totals of `Plan`
+Measure = Callable[[Step], Outcome]
 
 
 def calibrate(collection: Collection, trial: Trial, ks: list[int]) -> dict[int, Array]:
@@ -41,17 +41,12 @@ def calibrate(collection: Collection, trial: Trial, ks: list[int]) -> dict[int, 
     assert isinstance(searcher, ListSearcher)
     judging = {k: trial.chosen_for(k) for k in sorted({min(k, trial.count) for k in ks})}
     judging = {k: chosen for k, chosen in judging.items() if not trial.is_blend[chosen].all()}
-    if not judging:
-        return {}
-    margin_of: Callable[[float], float] = margin_for
-    if collection.vectors is not None:
-        k = min(judging, key=lambda k: abs(math.log(k / 10)))  # margins hardly depend on k
-        margin_of = _margins(_measuring(searcher, trial, judging[k][:_QUERIES_FOR_MARGINS], k))
     ladders = {}
     with progress.bar("Calibrating", len(judging)) as advance:
         for k, chosen in judging.items():
             measure = _measuring(searcher, trial, chosen, k)
-            ladders[k] = _ladder(measure, trial.is_blend[chosen], margin_of, trial.rounding_loss(chosen, k))
+            floor = trial.rounding_loss(chosen[~trial.is_blend[chosen]], k)
+            ladders[k] = _ladder(measure, trial.is_blend[chosen], collection.vectors is not None, floor)
             advance(1)
     return ladders
 
@@ -59,7 +54,7 @@ def calibrate(collection: Collection, trial: Trial, ks: list[int]) -> dict[int, 
 def _measuring(searcher: ListSearcher, trial: Trial, chosen: Array, k: int) -> Measure:
     queries = trial.mapped[chosen]
 
-    def measure(step: Step) -> tuple[Array, Array]:
+    def measure(step: Step) -> Outcome:
         parts = map_chunks(
             lambda part: searcher.try_step(queries[part], k, step, trial.visible),
             len(queries),
@@ -71,39 +66,37 @@ def _measuring(searcher: ListSearcher, trial: Trial, chosen: Array, k: int) -> M
     return measure
 
 
-def _margins(measure: Measure) -> Callable[[float], float]:
-    """From a miss rate to the margin at which rescoring causes only its share of that."""
-    recalls: list[float] = []
-    for margin in _MARGINS:
-        recalls.append(float(measure(Step(_LOG_THRESHOLD_FOR_MARGINS, 0.0, margin))[0].mean()))
-        if len(recalls) > 2 and recalls[-1] - recalls[-2] < 3 * _NEGLIGIBLE:
+def _widened(measure: Measure, step: Step, outcome: Outcome, floor: float) -> tuple[Step, Outcome]:
+    """The step with a margin that is wide enough, and its outcome."""
+    while step.margin < MOST_MARGIN:
+        wider = step._replace(margin=min(_WIDENING * step.margin, MOST_MARGIN))
+        better = measure(wider)
+        recall = outcome[0].mean()
+        if better[0].mean() - recall <= max(_WORTH_WIDENING * (1 - recall - floor), _NEGLIGIBLE):
             break
-    losses = (
-        max(recalls) - np.maximum.accumulate(recalls) + _NEGLIGIBLE * 0.3 ** np.arange(1, len(recalls) + 1)
-    )
-
-    def margin_of(miss: float) -> float:
-        needed = np.interp(-math.log(_RESCORING_SHARE * miss), -np.log(losses), _MARGINS[: len(losses)])
-        return max(float(needed), margin_for(miss))
-
-    return margin_of
+        step, outcome = wider, better
+    return step, outcome
 
 
-def _ladder(measure: Measure, is_blend: Array, margin_of: Callable[[float], float], floor: float) -> Array:
+def _ladder(measure: Measure, is_blend: Array, reranks: bool, floor: float) -> Array:
     """`floor` is the miss rate that no effort can get below, as far as is known."""
     rungs: list[list[float]] = []
     misses: list[float] = []  # of the usual queries
     expected = 0.3
-    lists = scanned = 0.0
+    lists = scanned = margin = 0.0
     for log_threshold in _LOG_THRESHOLDS:
         step = Step(
             float(log_threshold),
             far_log_threshold(expected),
-            margin_of(expected),
+            max(margin, margin_for(expected)),
             _FIRST_ROUND * scanned,
             lists,
         )
-        recalls, (lists, scanned, rescored) = measure(step)
+        outcome = measure(step)
+        if reranks:
+            step, outcome = _widened(measure, step, outcome, floor)
+        margin = step.margin
+        recalls, (lists, scanned, rescored) = outcome
         usual = recalls[~is_blend]
         misses.append(1 - usual.mean() + _LUCK * usual.std() / math.sqrt(len(usual)))
         miss = misses[-1]

@@ -17,13 +17,13 @@ from .exact import exact_neighbours, exact_scores
 
 _K, _CANDIDATES = 10, 24  # rounding is judged by how it reorders a query's nearest rows
 _QUICK_QUERIES, _SURE_QUERIES = 32, 500  # the second look measures the loss to about 0.002
-_MOST_LOSS = 0.015  # so that a higher target, set later, is still nearly met
+MOST_LOSS = 0.015  # so that a higher target, set later, is still nearly met
 _NOISE_ROWS = 1021
 
 
 def permitted_loss(target_recall: float) -> float:
     """Half of the misses allowed."""
-    return min((1 - target_recall) / 2, _MOST_LOSS)
+    return min((1 - target_recall) / 2, MOST_LOSS)
 
 
 def finer_kind(kind: str) -> str | None:

@@ -122,9 +122,8 @@ class Trial:
         return recalls
 
     def rounding_loss(self, chosen: Array, k: int) -> float:
-        """The share of the usual queries' neighbours that the rerank store misorders; 0 if there is none."""
-        chosen = chosen[~self.is_blend[chosen]]
-        if self._collection.vectors is None:
+        """The share of these queries' neighbours that the rerank store misorders; 0 if there is none."""
+        if self._collection.vectors is None or not len(chosen):
             return 0.0
         candidates = self._truth.rows[chosen, : k + k // 4 + 10]
         candidates = candidates[:, (candidates >= 0).all(axis=0)]

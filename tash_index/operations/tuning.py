@@ -13,7 +13,7 @@ from ..search.parameters import SearchParameters, checked_target
 from ..stores.calibration import Calibration
 from ..stores.protocol import Settings
 from .calibrating import USUAL_KS, calibrate
-from .rounding import Originals, finer_kind, permitted_loss, truth_source, with_finer_rerank
+from .rounding import MOST_LOSS, Originals, finer_kind, permitted_loss, truth_source, with_finer_rerank
 from .trial import Trial
 
 _K_FACTORS = (1.0, 1.3, 1.6, 2.0, 2.5, 3.2, 4.0, 5.0, 7.0, 10.0, 15.0, 25.0, 50.0, 100.0, 300.0, 1000.0)
@@ -108,9 +108,11 @@ def _needs_finer_rerank(collection: Collection, trial: Trial, target: float) -> 
         return False
     k = min(10, trial.count)
     chosen = trial.chosen_for(k)
-    if finer_kind(vectors.kind) is None or trial.is_blend[chosen].all():
+    if finer_kind(vectors.kind) is None:
         return False
-    return trial.rounding_loss(chosen, k) > permitted_loss(target)
+    is_blend = trial.is_blend[chosen]
+    usual, unusual = (trial.rounding_loss(some, k) for some in (chosen[~is_blend], chosen[is_blend]))
+    return usual > permitted_loss(target) or unusual > MOST_LOSS
 
 
 def usual_counts(collection: Collection, settings: Settings, k: int) -> tuple[int, float, int]:

@@ -11,6 +11,7 @@ from ..base.arrays import Array
 from ..storage import Tree, array_field
 
 DEFAULT_TARGET = 0.95
+MOST_MARGIN = 6.0
 
 # Halving the share of neighbours that are missed takes about this much more of the threshold's logarithm.
 _PER_HALVING = 1.0
@@ -18,7 +19,7 @@ _PER_HALVING = 1.0
 _FAR_LOG_THRESHOLD, _USUAL_LOG_THRESHOLD = 4.9, 6.2
 _FAR_PER_HALVING = 0.7
 _PER_LOG_K = 0.65  # beyond the largest k that was measured: what text embeddings need from 100 to 1,000
-_MOST_MARGIN = 6.0
+_MARGIN_PER_HALVING = 1.1  # a factor, past the last step that was measured
 _KEPT_QUERIES = 500
 _RESOLUTION = 0.005  # of a measured miss rate
 _LOOSE = 0.1  # a miss rate below which no less effort is taken than was measured
@@ -55,7 +56,7 @@ def far_log_threshold(miss: float) -> float:
 def usual_step(target: float) -> Step:
     """For an index that has not been measured."""
     if target == 1:
-        return Step(math.inf, math.inf, _MOST_MARGIN)
+        return Step(math.inf, math.inf, MOST_MARGIN)
     miss = 1 - target
     return Step(
         _USUAL_LOG_THRESHOLD + _PER_HALVING * math.log2(0.05 / miss),
@@ -120,6 +121,8 @@ def _climb(ladder: Array, miss: float) -> Array:
     left = np.maximum(ladder[:, 0] - floor, _RESOLUTION / 3)
     left *= 1 - 1e-9 * np.arange(len(left))  # strictly falling
     step = np.array([np.interp(-math.log(own), -np.log(left), column) for column in ladder[:, 1:].T])
-    step[:2] += _PER_HALVING * max(math.log2(left[-1] / own), 0)
+    halvings = max(math.log2(left[-1] / own), 0)
+    step[:2] += _PER_HALVING * halvings
+    step[2] = min(step[2] * _MARGIN_PER_HALVING**halvings, MOST_MARGIN)
     step[:2] -= _PER_HALVING * max(math.log2(own / max(left[0], _LOOSE)), 0)
     return step
