@@ -43,10 +43,12 @@ class SymphonyQG(_Graph):
     least_d = 64
 
     def axes(self) -> dict[str, list[Any]]:
-        return {"bits": [8, 32], "degree": [32, 64], "ef_construction": [200, 400]}
+        metrics = {"metric": ["l2", "ip"]} if self.data.metric == "cosine" else {}
+        return {"bits": [8, 32], "degree": [32, 64], "ef_construction": [200, 400], **metrics}
 
     def start(self) -> Config:
-        return {"bits": 32, "degree": 32, "ef_construction": 400}
+        metric = {"metric": "ip"} if self.data.metric == "cosine" else {}
+        return {"bits": 32, "degree": 32, "ef_construction": 400, **metric}
 
     def build(self, config: Config) -> Save:
         import rabitqlib
@@ -57,7 +59,7 @@ class SymphonyQG(_Graph):
             max_degree=config["degree"],
             ef_construction=config["ef_construction"],
             init="pipnn",
-            metric=self.metric,
+            metric=config.get("metric", self.metric),
             seed=0,
         )
         index.add(self.data.train, num_threads=faiss.omp_get_max_threads())

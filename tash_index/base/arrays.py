@@ -56,6 +56,11 @@ def held_out_rows(count: int) -> Array:
     return np.arange(7, count, max(8, count // 1500))
 
 
+def are_held_out(ids: Array) -> Array:
+    """As `held_out_rows`, for splitting lists while rows come and go: true for an eighth of any ids."""
+    return ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(61) == 0  # Fibonacci hashing
+
+
 def writable(x: Array) -> Array:
     """A read-only or unaligned array would make numba compile a kernel a second time."""
     return x if x.flags.behaved else x.copy()

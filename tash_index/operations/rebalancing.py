@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.arrays import Array, sample_rows
+from ..base.arrays import Array, are_held_out, sample_rows
 from ..base.parallel import map_rows, serial_blas
 from ..collection.collection import CHUNK, Collection
 from ..encoder.lists.kmeans import cluster_each, split_by_list
@@ -102,14 +102,16 @@ def _mapped(collection: Collection, rows: Array) -> Array:
 def _split(collection: Collection, store: InvertedStore, imbalance: Imbalance, live: Array) -> Array:
     """float32 (new lists, d): the centroids, less the centre, that take the swollen lists' place."""
     centroids = store.quantizer.model.centroids
-    inside = imbalance.swollen[imbalance.lists[:, 0]]
+    inside = imbalance.swollen[imbalance.lists[:, 0]] & ~are_held_out(collection.ids.ids_of(live))
     if not inside.any():
         return centroids.centred[:0]
     rng = np.random.default_rng(collection.layout.seed)
     members = split_by_list(live[inside], imbalance.lists[inside, 0])
-    counts = np.array(
-        [min(round(len(rows) / imbalance.ideal), _MOST_NEW_LISTS, len(rows)) for rows in members]
+    sizes = imbalance.sizes[np.unique(imbalance.lists[inside, 0])]
+    counts = np.minimum(
+        np.rint(sizes / imbalance.ideal), [min(len(rows), _MOST_NEW_LISTS) for rows in members]
     )
+    counts = counts.astype(np.int64)
     samples = [
         sample_rows(rows, _ROWS_PER_NEW_LIST * count, rng)
         for rows, count in zip(members, counts, strict=True)

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from ..base import progress
-from ..base.arrays import Array, held_out_rows, sample_rows
+from ..base.arrays import Array, are_held_out, held_out_rows, sample_rows
 from ..collection.collection import Collection, Source
 from ..search.parameters import SearchParameters
 from ..search.pipeline import Search
 from ..search.selection import Selection
+from ..stores.lists.store import InvertedStore
 from .exact import Truth, exact_neighbours, exact_scores
 
 MOST_QUERIES = 5000  # of the user's that are used
@@ -38,7 +39,7 @@ class Trial:
         self.visible = collection.ids.live.copy()  # a bool per row
         self._space = collection.space if queries is not None else collection.space.for_items()
         if queries is None:
-            own = _unseen_rows(live, rng)
+            own = _unseen_rows(collection, live, rng)
             blends = source(rng.choice(live, 3 * (len(own) * _BLENDS // _ITEMS)))
             queries = np.vstack([source(own), blends.reshape(-1, 3, collection.layout.d).mean(axis=1)])
             self.is_blend = np.arange(len(queries)) >= len(own)
@@ -162,7 +163,11 @@ class Trial:
         )
 
 
-def _unseen_rows(live: Array, rng: np.random.Generator) -> Array:
+def _unseen_rows(collection: Collection, live: Array, rng: np.random.Generator) -> Array:
     """Rows that clustering left out, if it was given the rows that the index holds."""
-    unseen = held_out_rows(len(live))
+    store = collection.store
+    if isinstance(store, InvertedStore) and store.quantizer.was_split:
+        unseen = np.flatnonzero(are_held_out(collection.ids.ids_of(live)))
+    else:
+        unseen = held_out_rows(len(live))
     return live[sample_rows(unseen if len(unseen) else np.arange(len(live)), _ITEMS, rng)]

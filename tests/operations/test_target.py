@@ -8,7 +8,7 @@ import pytest
 from support import Config, exact_scores, recall, unit
 
 from tash_index import DecayWarning, SearchParameters, TASHIndex, build, clone_index
-from tash_index.operations import upkeep
+from tash_index.operations import calibrating, rebalancing, tuning, upkeep
 from tash_index.operations.exact import exact_neighbours
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -159,6 +159,32 @@ def test_searches_go_on_while_lists_are_split(built, monkeypatch):
     monkeypatch.setattr(upkeep, "rebalanced", search_meanwhile)
     index.add(texts(np.full(3000, 7), 4, 0.2))
     assert answers == [0]
+
+
+def test_calibration_after_a_split_uses_rows_that_placed_no_centroid(built, monkeypatch):
+    index, cluster_each, clustered_rows = clone_index(built), rebalancing.cluster_each, []
+
+    def noting(x, *arguments):
+        clustered_rows.extend(map(bytes, x))
+        return cluster_each(x, *arguments)
+
+    monkeypatch.setattr(rebalancing, "cluster_each", noting)
+    index.add(texts(np.full(3000, 7), 4, 0.2))
+    trial = tuning.trial_for(index._collection, [10], None, None)
+    hidden = np.flatnonzero(~trial.visible)
+    mapped = index._collection.space.apply(index.reconstruct_batch(hidden))
+    assert len(clustered_rows) > 1000 and (hidden >= len(X)).sum() > 100
+    assert len(set(map(bytes, mapped)) & set(clustered_rows)) < 10  # near copies are hidden too
+
+
+def test_calibration_widens_the_margin_where_deep_probing_needs_it():
+    def measure(step):
+        probing = 0.4 * 0.5**step.log_threshold
+        rescoring = 0.04 * 0.2 ** max(step.margin - 2.5, 0) * (step.log_threshold > 4)
+        return np.full(500, 1 - probing - rescoring), np.zeros(3)
+
+    ladder = calibrating._ladder(measure, np.zeros(500, bool), True, 0.0)
+    assert ladder[-1, 0] < 0.01 and ladder[-1, 1] < 9 and ladder[3, 3] < 2.5
 
 
 def test_clones_whose_lists_have_diverged_still_exchange_rows(built):
