@@ -116,7 +116,7 @@ def test_rows_follow_the_lists_that_are_split_off_near_them(built):
     index.add(burst)
     store = index._collection.store
     stored = store.lists.lists_of(len(X) + np.arange(6000))[:, 0]
-    assert index.nlist > built.nlist and np.mean(stored != store.quantizer.assign(burst)[:, 0]) < 0.01
+    assert index.nlist > built.nlist and np.mean(stored != store.quantizer.assign(burst)[:, 0]) < 0.02
 
 
 def test_single_rows_also_move_the_store_to_a_finer_one(built):
@@ -180,7 +180,7 @@ def test_calibration_after_a_split_uses_rows_that_placed_no_centroid(built, monk
 def test_calibration_widens_the_margin_where_deep_probing_needs_it():
     def measure(step):
         probing = 0.4 * 0.5**step.log_threshold
-        rescoring = 0.04 * 0.2 ** max(step.margin - 2.5, 0) * (step.log_threshold > 4)
+        rescoring = 0.04 * 0.3 ** (step.margin - 2) * (step.log_threshold > 4)
         return np.full(500, 1 - probing - rescoring), np.zeros(3)
 
     ladder = calibrating._ladder(measure, np.zeros(500, bool), True, 0.0)

@@ -170,9 +170,9 @@ def hurrying() -> Iterator[None]:
         yield
         return
     collecting = gc.isenabled()
+    types.Function.get_call_type = _resolve_once
     try:
         gc.disable()  # full collections would take an eighth of the time
-        types.Function.get_call_type = _resolve_once
         yield
     finally:
         del types.Function.get_call_type
