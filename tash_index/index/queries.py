@@ -72,7 +72,7 @@ class Queries(IndexState):
         self, collection: Collection, settings: SearchParameters, x: Any, k: int, selection: Selection | None
     ) -> tuple[Array, Array]:
         """Distances and ids, (n, k)."""
-        if (results := search_directly(collection, settings, selection, x, k)) is not None:
+        if (results := search_directly(collection, settings, selection, x, k, self.verbose)) is not None:
             return results
         distances, rows = self._nearest(collection, settings, x, k, selection)
         return distances, collection.ids.ids_of(rows)

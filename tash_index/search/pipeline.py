@@ -10,7 +10,7 @@ from ..base import checks, progress
 from ..base.arrays import Array
 from ..base.parallel import map_chunks, thread_count
 from ..collection.collection import Collection
-from ..stores.protocol import ROWS_SEARCHED_WHOLE, Searcher
+from ..stores.protocol import ROWS_SEARCHED_WHOLE, Searcher, is_direct
 from .intervals import intervals_of
 from .parameters import SearchParameters
 from .selection import Selection
@@ -20,6 +20,7 @@ WORST_SCORE = np.finfo(np.float32).max
 _MOST_QUERIES = 512  # in a task: few enough that threads finish together
 _LEAST_SHARED_QUERIES = 8  # fewer are answered sooner than another thread wakes
 _MOST_DIRECT_K = 4096
+_MOST_DIRECT_QUERIES = checks.MAX_RESULTS // _MOST_DIRECT_K
 
 
 def _searcher(collection: Collection, selection: Selection | None) -> tuple[Searcher, Any]:
@@ -33,11 +34,11 @@ def _searcher(collection: Collection, selection: Selection | None) -> tuple[Sear
     return collection.searcher(), selection.prepared
 
 
-def _is_small_call(collection: Collection, x: Any, k: Any) -> bool:
+def _is_plain_call(collection: Collection, x: Any, k: Any, most_queries: int) -> bool:
     return (
         type(x) is np.ndarray
         and x.ndim == 2
-        and 0 < len(x) <= _LEAST_SHARED_QUERIES
+        and 0 < len(x) <= most_queries
         and type(k) is int
         and 0 < k <= _MOST_DIRECT_K
         and not collection.space.is_learned
@@ -45,9 +46,14 @@ def _is_small_call(collection: Collection, x: Any, k: Any) -> bool:
 
 
 def search_directly(
-    collection: Collection, parameters: SearchParameters, selection: Selection | None, x: Any, k: Any
+    collection: Collection,
+    parameters: SearchParameters,
+    selection: Selection | None,
+    x: Any,
+    k: Any,
+    verbose: bool = False,
 ) -> tuple[Array, Array] | None:
-    """The user's distances and ids for a few float32 queries, with little of Python's overhead.
+    """The user's distances and ids for float32 queries, which the kernel checks and scales as it goes.
 
     The results are those of `Search`. None for anything unusual, bad input included, which is left to that.
     """
@@ -55,11 +61,13 @@ def search_directly(
     if parameters is last_parameters and k is last_k and (results := call(x)):
         return results
     available = collection.ntotal if selection is None else selection.count
-    if not _is_small_call(collection, x, k) or k > available:
+    if not _is_plain_call(collection, x, k, _MOST_DIRECT_QUERIES) or k > available:
         return None
     searcher, allowed = _searcher(collection, selection)
     if (call := searcher.direct_call(len(x), k, parameters.settings, allowed)) is None:
         return None
+    if len(x) > _LEAST_SHARED_QUERIES:
+        return Search(collection, parameters, selection).directly(x, k, verbose)
     (selection or collection).last_call = parameters, k, call
     return call(x)
 
@@ -69,7 +77,7 @@ def search_few_directly(collection: Collection, filter: Any, x: Any, k: Any) -> 
     if type(filter) is not dict or collection.vectors is None:
         return None
     members = intervals_of(collection).members(filter, ROWS_SEARCHED_WHOLE)
-    if members is None or not _is_small_call(collection, x, k):
+    if members is None or not _is_plain_call(collection, x, k, _LEAST_SHARED_QUERIES):
         return None
     return collection.exhaustive().direct(x, k, members)
 
@@ -103,6 +111,26 @@ class Search:
         threads = thread_count()
         tasks = math.ceil(count / limit / threads) * threads
         return max(math.ceil(count / tasks), min(limit, _LEAST_SHARED_QUERIES))
+
+    def directly(self, x: Array, k: int, verbose: bool) -> tuple[Array, Array] | None:
+        """`search_directly`, on all the threads."""
+        distances = np.empty((len(x), k), np.float32)
+        ids = np.empty((len(x), k), np.int64)
+        is_declined = not is_direct(x, (len(x), self.collection.layout.d))
+
+        def fill(part: slice) -> None:
+            nonlocal is_declined
+            if not is_declined:
+                call = self._searcher.direct_call(part.stop - part.start, k, self._settings, self._allowed)
+                if results := call and call(x[part]):
+                    distances[part], ids[part] = results
+                else:
+                    is_declined = True
+
+        if not is_declined:
+            with progress.shown(verbose):
+                map_chunks(fill, len(x), self._queries_per_task(len(x), k), "Searching")
+        return None if is_declined else (distances, ids)
 
     def nearest(self, x: Array, k: int, verbose: bool = False) -> tuple[Array, Array]:
         """Ascending scores and rows, (n, k), for checked (n, d) queries; padded with `WORST_SCORE` and -1."""

@@ -103,15 +103,16 @@ def test_removing_and_merging_keep_both_codes_of_a_row(many_lists):
     np.testing.assert_allclose(index.search(queries, 5)[0], expected, rtol=0.02)
 
 
-def test_the_direct_call_takes_plain_input_and_declines_the_rest(many_lists):
-    many_lists.nprobe, query = 20, clustered(1, 24, seed=1)
+@pytest.mark.parametrize("count", [1, 1500])
+def test_the_direct_call_takes_plain_input_and_declines_the_rest(many_lists, count):
+    many_lists.nprobe, query = 20, clustered(count, 24, seed=1)
 
     def quick(x, k):
         return search_directly(many_lists._collection, many_lists._settings, None, x, k)
 
     assert_same(quick(query, 3), many_lists.search(query.astype(float), 3))
     for x, k in (
-        (query * np.nan, 3),
+        (np.vstack([query[1:], query[:1] * np.nan]), 3),
         (query * 1e16, 3),
         (query[:, 1:].copy(), 3),
         (query, 0),
