@@ -14,6 +14,7 @@ import numpy as np
 from tash_index import SearchParameters, TASHIndex, build
 from tash_index.base.arrays import Array
 
+from .batch import blended
 from .datasets import SETS, Dataset, add_data_option, load, short_name
 from .timing import markdown_table
 
@@ -134,7 +135,12 @@ class Cases:
 
     def copies(self) -> Iterator[tuple[str, Case]]:
         copied = np.repeat(self._x[: len(self._x) // 24], 12, axis=0)
-        for name, x in (("Copies", copied), ("Near copies", self._near(copied, 0.03))):
+        relatives = blended(self._x[: len(self._x) // 40], len(self._x), 0)
+        for name, x in (
+            ("Copies", copied),
+            ("Near copies", self._near(copied, 0.03)),
+            ("Relatives", relatives),
+        ):
             yield name, Case(self._built(x), x, self._queries)
 
     def awkward_units(self) -> Iterator[tuple[str, Case]]:

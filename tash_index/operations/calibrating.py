@@ -81,7 +81,7 @@ def _widened(measure: Measure, step: Step, outcome: Outcome, floor: float) -> tu
 def _ladder(measure: Measure, is_blend: Array, reranks: bool, floor: float) -> Array:
     """`floor` is the miss rate that no effort can get below, as far as is known."""
     rungs: list[list[float]] = []
-    misses: list[float] = []  # of the usual queries
+    misses: list[float] = []  # of new queries that are like the items
     expected = 0.3
     lists = scanned = margin = 0.0
     for log_threshold in _LOG_THRESHOLDS:
@@ -98,15 +98,16 @@ def _ladder(measure: Measure, is_blend: Array, reranks: bool, floor: float) -> A
         margin = step.margin
         recalls, (lists, scanned, rescored) = outcome
         usual = recalls[~is_blend]
-        misses.append(1 - usual.mean() + _LUCK * usual.std() / math.sqrt(len(usual)))
-        miss = misses[-1]
-        if is_blend.any():
-            blends = 1 - recalls[is_blend].mean() - _BLENDS_SLACK
-            miss = float(np.clip(blends, miss, min(2 * miss, miss + _MOST_FOR_BLENDS)))
-        rungs.append([miss, *step._replace(lists=lists, rescored=rescored)])
+        miss = 1 - usual.mean()
+        luck = _LUCK * usual.std() / math.sqrt(len(usual))
+        blends = 1 - recalls[is_blend].mean() - _BLENDS_SLACK if is_blend.any() else 0.0
+        # Blends miss up to twice as much as items do, unless the items have relatives that a new query lacks.
+        misses.append(max(miss + luck, blends - miss))
+        most = min(2 * (miss + luck), miss + luck + _MOST_FOR_BLENDS)
+        rungs.append([max(misses[-1], min(blends, most)), *step._replace(lists=lists, rescored=rescored)])
         expected = min(expected / 1.3, max((misses[-1] - floor) / 2, _NEGLIGIBLE))
         is_flat = len(misses) > 4 and misses[-3] - misses[-1] < 2 * _NEGLIGIBLE
-        if 1 - usual.mean() - floor < _ENOUGH or is_flat:
+        if max(miss, blends - miss) - floor < _ENOUGH or is_flat:
             break
     ladder = np.array(rungs)
     ladder[:, 0] = np.maximum.accumulate(ladder[::-1, 0])[::-1]  # luck must not make a low step look good

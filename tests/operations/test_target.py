@@ -219,6 +219,19 @@ def test_copies_do_not_make_calibration_too_easy(noise):
     assert reached(index, x, params=SearchParameters(target_recall=0.99)) >= 0.97
 
 
+def test_relatives_do_not_make_calibration_too_easy():
+    """Each item has relatives too varied to be hidden as its copies. New queries have none."""
+    rng = np.random.default_rng(0)
+    sources, queries = np.split(rng.standard_normal((900, 16)), [600])
+    own, other = sources[rng.integers(len(sources), size=(2, 30_000))]
+    x = own + rng.uniform(0, 0.3, (len(own), 1)) * (other - own)
+    index = TASHIndex(16, nlist=40, rerank="sq8")
+    index.train(x)
+    index.add(x)
+    index.tune(0.9)
+    assert reached(index, x, queries) >= 0.88
+
+
 def test_a_build_takes_a_store_fine_enough_to_order_near_copies_from_afar():
     x = np.repeat(mixed(300, 7), 20, axis=0)
     x += 0.03 * np.random.default_rng(0).standard_normal(x.shape, np.float32)
