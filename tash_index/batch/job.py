@@ -221,9 +221,13 @@ class _Job:
     def _start(self, layouts: list[Layout]) -> list[Layout]:
         """Train the first layout that may fit, and begin a folder for it."""
         layouts, sample = self._affordable(layouts), self._training_sample()
+        arguments = layouts[0]._asdict()
+        if layouts[0].manages_lists and self.settings.memory is None:
+            arguments["nbits"] = self.settings.nbits  # None lets training fit it to the rows
         with self.watch("training"):
-            model = TASHIndex(**layouts[0]._asdict())
+            model = TASHIndex(**arguments)
             model.train(sample, expected_rows=len(self.reader))
+        layouts = [layouts[0]._replace(nbits=model.nbits), *layouts[1:]]
         if self.settings.rerank is None and self.settings.memory is None:
             with access.writing(model) as collection:  # so that rows added later can get a finer store
                 collection.layout = collection.layout._replace(rerank="auto")

@@ -22,7 +22,7 @@ from ..stores.exhaustive import ExhaustiveSearcher
 from ..stores.protocol import MOST_COPIES, Layout, Searcher, Store, Surroundings
 from ..stores.rerank import RerankStore, choose_centre
 from .ids import IdTable
-from .layout import first_rerank_kind, store_class
+from .layout import first_rerank_kind, fitting_nbits, store_class, with_fitted_nbits
 from .supervision import Supervision
 
 CHUNK = 960  # rows per task
@@ -57,6 +57,7 @@ class Collection:
     supervision: Supervision = field(default_factory=Supervision)
     trained_rows: int = 0
     trains_itself: bool = True  # no caller has chosen the training data
+    fits_nbits: bool = False  # each training chooses `layout.nbits` anew
     notes: dict[str, Any] = field(default_factory=dict)  # JSON values that outer packages keep in the file
     calibration: Calibration = field(default_factory=lambda: Calibration({}))  # of the store's model
     holds_decoded: bool = False  # some vectors came from another index's codes, so they are not the truth
@@ -226,9 +227,10 @@ class Collection:
         size = self.standalone_size()
         if self.layout.manages_lists and codes.ndim == 2 and self.vectors is not None:
             # The lists may have changed since these codes were made, and with them the codes' length.
-            least = store.least_code_size(self.layout)
-            sizes = [self.vectors.row_bytes + copies * least for copies in range(1, MOST_COPIES + 1)]
-            size = codes.shape[1] if codes.shape[1] in sizes else size
+            layouts = [self.layout._replace(nbits=nbits) for nbits in fitting_nbits(self.layout.d)]
+            leasts = map(store.least_code_size, [self.layout, *layouts])
+            sizes = [copies * least for least in leasts for copies in range(1, MOST_COPIES + 1)]
+            size = codes.shape[1] if codes.shape[1] - self.vectors.row_bytes in sizes else size
         if codes.dtype != np.uint8 or codes.shape[1:] != (size,):
             raise ValueError(f"codes must be uint8 (n, {size}), not {codes.dtype} {codes.shape}")
         if self.vectors is None:
@@ -325,6 +327,8 @@ class Collection:
             )
             x = map_rows(source, seen, CHUNK)
         mapped = space.apply(x) if space.is_identity else map_rows(space.apply, x, CHUNK)
+        if self.fits_nbits:
+            layout = with_fitted_nbits(layout, mapped)
         store = store_class(layout).train(layout, mapped, max(len(x), len(live), expected_rows))
         if self.store is not None and len(live):
             result = self.reencoded(source, space, store)
@@ -336,6 +340,7 @@ class Collection:
                 )
             if len(live):
                 result._append_rows(result._encode(len(live), lambda part: source(live[part]), None))
+        result.layout = layout
         result.calibration = self.calibration.outdated()
         result.trained_rows = max(len(x), len(live), expected_rows)
         return result
@@ -395,7 +400,7 @@ class Collection:
 
     def can_take_vectors_of(self, other: "Collection") -> bool:
         """Whether to merge by encoding anew, since lists that an index manages change as it is filled."""
-        mine, theirs = (c.layout._replace(seed=0) for c in (self, other))
+        mine, theirs = (c.layout._replace(seed=0, nbits=0) for c in (self, other))
         return mine.manages_lists and mine == theirs and equal_trees(self.space.tree(), other.space.tree())
 
     def same_model(self, other: "Collection") -> bool:
@@ -408,6 +413,7 @@ class Collection:
             "layout": self.layout._asdict(),
             "trained_rows": self.trained_rows,
             "trains_itself": self.trains_itself,
+            "fits_nbits": self.fits_nbits,
             "ids": self.ids.tree(),
             "store": {} if self.store is None else self.store.content(),
             "rerank": {} if self.vectors is None else self.vectors.content(self.ids.live),
@@ -434,6 +440,7 @@ class Collection:
         result = cls(layout, space, store, vectors, ids, supervision, trained_rows, trains_itself)
         # Version 1 has none of these.
         result.notes = dict(tree.get("notes", {}))
+        result.fits_nbits = bool(tree.get("fits_nbits"))
         result.holds_decoded = bool(tree.get("holds_decoded"))
         if "calibration" in tree:
             result.calibration = Calibration.restore(tree["calibration"], layout.d)

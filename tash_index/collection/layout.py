@@ -3,18 +3,40 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ..base import checks
+from ..base.arrays import Array
 from ..base.metrics import checked_metric
+from ..encoder.lists.dimension import local_dimension
 from ..stores.hamming import multihash
 from ..stores.hamming.flat import FlatStore
 from ..stores.lists.store import InvertedStore
 from ..stores.protocol import Layout, Store
 from ..stores.rerank import VALUE_TYPES
 
+_MOST_FITTED_BITS = 1024  # longer codes are slow to train and to encode
+
 
 def default_nbits(d: int, shortlists_only: bool = False) -> int:
     """Short vectors need more bits per dimension than long ones, and a shortlist fewer than a ranking."""
     return 64 * max(1, round((12 if shortlists_only else 20) * math.sqrt(d) / 64))
+
+
+def fitting_nbits(d: int) -> range:
+    """The lengths among which `with_fitted_nbits` chooses."""
+    least = default_nbits(d, shortlists_only=True)
+    return range(least, max(least, min(d, _MOST_FITTED_BITS)) + 1, 64)
+
+
+def with_fitted_nbits(layout: Layout, x: Array) -> Layout:
+    """For reranked lists of float32 (n, d) `x`: a bit for each direction in which neighbours differ.
+
+    With fewer, a search must rescore several times as many rows.
+    """
+    lengths = fitting_nbits(layout.d)
+    wanted = local_dimension(x, np.random.default_rng(layout.seed)) if len(lengths) > 1 else 0
+    return layout._replace(nbits=min(lengths, key=lambda nbits: abs(nbits - wanted)))
 
 
 def checked_layout(d: Any, nbits: Any, metric: Any, nlist: Any, nhash: Any, rerank: Any, seed: Any) -> Layout:

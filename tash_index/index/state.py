@@ -47,6 +47,7 @@ class IndexState:
         if rerank is ...:
             rerank = "auto" if all_defaults else None
         self._collection = Collection.untrained(checked_layout(d, nbits, metric, nlist, nhash, rerank, seed))
+        self._collection.fits_nbits = nbits is None and self.layout.manages_lists
         self._settings, self._lock, self._upkeep = SearchParameters(), IndexLock(), Upkeep()
         if all_defaults:
             self.target_recall = DEFAULT_TARGET
