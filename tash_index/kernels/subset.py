@@ -42,7 +42,6 @@ from .simd.vector import (
     lesser,
     load,
     prefetch,
-    prefetch_once,
     reinterpret,
     store,
     transpose,
@@ -171,8 +170,8 @@ def _add_lists(subset: Subset, nearness: Array, is_l2: bool, estimates: Array, s
         places = subset.places[start : start + _PASS]
         # Two loops, since a processor loads integers faster, and a vector should not wait for single stores.
         for first in range(0, len(places), BLOCK):
-            prefetch_once(subset.places, start + first + _PASS)
-            prefetch_once(subset.factors, start + first)
+            prefetch(subset.places, start + first + _PASS)
+            prefetch(subset.factors, start + first)
             _look_up(nearness, places[first:], space[first:])
         for first in range(0, len(places), BLOCK):
             near = load(space, first, BLOCK)
