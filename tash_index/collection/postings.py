@@ -5,13 +5,12 @@ Distinct values get codes in sorted order, so a range of values is a range of co
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from datetime import date, datetime
+from collections.abc import Hashable, Iterable, Iterator
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
 from itertools import chain
-from operator import methodcaller
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +26,8 @@ _BANDS = 255  # so that a band's number, and the one after the last, fit a byte
 _MOST_PAIRS = 16  # each takes up to 8 bytes a row
 _SPAN_GROWTH = 8  # a filter pays for each span, and an append for indexing its span again
 
-_as_python = methodcaller("as_py")
+_EPOCHS = {"local time": datetime(1970, 1, 1), "time": datetime(1970, 1, 1, tzinfo=UTC)}
+_MICROSECOND = timedelta(microseconds=1)
 
 
 def hashable(value: Any) -> Any:
@@ -70,20 +70,47 @@ def kind_of_type(kind: pa.DataType) -> str | None:
     return "date" if types.is_date(kind) else None
 
 
+class _PythonValues:
+    """An Arrow array as a sequence of Python's values, made as they are needed."""
+
+    def __init__(self, values: pa.Array) -> None:
+        self._values = values
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, place: int) -> Any:
+        return self._values[place].as_py()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._values.to_pylist())
+
+
 class Ordered(NamedTuple):
     """The distinct values of one kind, ascending, whose codes count up from `first`."""
 
     first: int
-    values: Sequence[Any]  # an Arrow array if there are many, unless they are plain numbers
-    key: Callable[[Any], Any] | None = None  # from an element of `values` to a Python value
+    values: Any  # a sequence
+    epoch: datetime | None = None  # if given, `values` are microseconds since then
+
+    @classmethod
+    def of(cls, distinct: pa.Array, kind: str) -> Self:
+        """In the form that bisects quickest for its memory."""
+        if kind in _EPOCHS:
+            return cls(1, distinct.cast(pa.int64()).to_numpy().data, _EPOCHS[kind])
+        if len(distinct) <= _LISTED_VALUES:
+            return cls(1, distinct.to_pylist())
+        is_plain = pa.types.is_integer(distinct.type) or pa.types.is_floating(distinct.type)
+        return cls(1, distinct.to_numpy().data if is_plain else _PythonValues(distinct))
+
+    def comparable(self, value: Any) -> Any:
+        """A value of this kind, in the form of `values`."""
+        return value if self.epoch is None else (value - self.epoch) // _MICROSECOND
 
     def cut(self, value: Any, above: bool) -> int:
         """The first code whose value is `above` this one, or else the first that is not below it."""
         bisect = bisect_right if above else bisect_left
-        return self.first + bisect(self.values, value, key=self.key)
-
-    def python_values(self) -> Iterable[Any]:
-        return self.values if self.key is None else map(self.key, self.values)
+        return self.first + bisect(self.values, self.comparable(value))
 
     @property
     def stop(self) -> int:
@@ -113,13 +140,8 @@ class Postings:
         codes = pc.index_in(column, distinct).fill_null(-1).to_numpy() + 1
         if pa.types.is_floating(column.type):  # NaN sorts last
             distinct = distinct.filter(pc.invert(pc.is_nan(distinct)))
-        if len(distinct) > _LISTED_VALUES:
-            is_plain = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-            self.ordered[kind] = (
-                Ordered(1, distinct.to_numpy().data) if is_plain else Ordered(1, distinct, _as_python)
-            )
-        elif len(distinct):
-            self.ordered[kind] = Ordered(1, distinct.to_pylist())
+        if len(distinct):
+            self.ordered[kind] = Ordered.of(distinct, kind)
         return codes
 
     def _encode_python(self, values: Iterable[Any]) -> Array:

@@ -16,7 +16,7 @@ from ..base.arrays import Array
 from ..collection.collection import Collection
 from ..collection.fields import field_of
 from ..collection.ids import IdTable
-from ..collection.postings import Span, hashable, kind_of, kind_of_type, spans_of
+from ..collection.postings import Ordered, Span, hashable, kind_of, kind_of_type, spans_of
 from ..stores.protocol import ROWS_SEARCHED_WHOLE
 from .operands import converted
 from .selection import Selection
@@ -30,12 +30,13 @@ _CUTS = {  # how each operator finds its limit among the values, and whether tha
 }
 _MOST_LISTED_SHARE = 8  # with more than one row in so many, a mask is quicker to make and to use
 _NO_MEMBERS = np.empty(0, np.int32)
+_NO_VALUES = Ordered(1, ())
 
 
 class _Column:
     """A field's postings in one span. Code i + 1 stands for `values[i]`."""
 
-    __slots__ = ("field", "postings", "python_type", "rows", "starts", "values")
+    __slots__ = ("field", "ordered", "postings", "python_type", "rows", "starts", "values")
 
     def __init__(self, table: IdTable, span: Span, name: Hashable) -> None:
         """`values` is None if the field does not suit."""
@@ -44,11 +45,10 @@ class _Column:
         self.values: Any = None
         if field.type is not None and (kind := kind_of_type(field.type)):
             self.postings = span.postings(table.columns, name)
-            ordered = self.postings.ordered.get(kind)
-            if ordered is None or ordered.key is None:
-                self.values = () if ordered is None else ordered.values
-                self.starts = self.postings.starts.data  # a memoryview is indexed quicker
-                self.rows = self.postings.rows
+            self.ordered = self.postings.ordered.get(kind, _NO_VALUES)
+            self.values = self.ordered.values
+            self.starts = self.postings.starts.data  # a memoryview is indexed quicker
+            self.rows = self.postings.rows
 
     def _operand(self, value: Any) -> Any:
         """None for one that has no place among the values."""
@@ -57,7 +57,7 @@ class _Column:
         if not isinstance(value, _SCALARS):
             return None
         value = converted(self.field, self.field.type, hashable(value))
-        return value if kind_of(value) else None
+        return self.ordered.comparable(value) if kind_of(value) else None
 
     def members(self, low: int, high: int) -> Array:
         return self.rows[self.starts[low] : self.starts[high]]

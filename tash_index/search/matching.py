@@ -237,7 +237,7 @@ class _Matcher:
     def _text(self, postings: Postings, part: str, any_case: bool) -> _Match:
         if (ordered := postings.ordered.get("text")) is None:
             return self._nothing
-        texts: Iterable[str] = ordered.python_values()
+        texts: Iterable[str] = ordered.values
         if any_case:
             texts = map(str.casefold, texts)
             part = part.casefold()

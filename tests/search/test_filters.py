@@ -160,6 +160,10 @@ NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
         ([NOON, NOON + timedelta(1)], {"$lt": "2024-05-02"}, [0]),
         ([NOON, NOON + timedelta(1)], "2024-05-01T14:00+02:00", [0]),
         (np.array(["2024-01-01", "2025-01-01"], "M8[ns]"), {"$gt": np.datetime64("2024-06-01", "ns")}, [1]),
+        (pa.array([-1, 0, 1, 2**50], pa.timestamp("ms")), {"$gte": datetime(1970, 1, 1)}, [1, 2, 3]),
+        (pa.array([-1, None, 1], pa.timestamp("us")), {"$ne": "1969-12-31T23:59:59.999999"}, [1, 2]),
+        # The clocks went back at 01:00 UTC, so both are 02:30 there.
+        (pa.array([1729989000, 1729992600], pa.timestamp("s", "Europe/Paris")), "2024-10-27T01:30Z", [1]),
         (pa.array(["a", "b", "a"]).dictionary_encode(), "a", [0, 2]),
         (pa.array([UUID(int=1).bytes, UUID(int=2).bytes], pa.uuid()), str(UUID(int=2)), [1]),
         ([["a", "b"], ["b", "b"], None], {"$contains": "b"}, [0, 1]),
