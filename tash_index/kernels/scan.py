@@ -138,6 +138,27 @@ def plan_visits(scan: Scan, visible: Visible, row_mask: Array, number: int, prob
 
 
 @compact
+def plan_slots(scan: Scan, blocks: Array, start: int, stop: int) -> bool:
+    """Plan a new scan of these one or more slots, as one probe. False if there is no room."""
+    first = start // BLOCK
+    count = (stop + BLOCK - 1) // BLOCK - first
+    if count > scan.capacity:
+        return False
+    restart(scan)
+    visits = scan.visits
+    for i in range(count):
+        visits[i, BLOCK_NUMBER] = first + i
+        visits[i, PROBE] = 0
+        visits[i, MASK] = -1
+    visits[0, MASK] = -1 << (start & BLOCK - 1)
+    visits[count - 1, MASK] &= (2 << (stop - 1 & BLOCK - 1)) - 1
+    scan.planned = count
+    scan.rows = stop - start
+    _prefetch_first(scan, blocks, _ahead(blocks))
+    return True
+
+
+@compact
 def scan_planned(scan: Scan, blocks: Array, tables: Tables) -> None:
     """Estimate the rows of the visits that are planned and not yet scanned."""
     visits = scan.visits[scan.scanned :]

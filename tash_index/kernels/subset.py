@@ -31,7 +31,7 @@ from .route import (
     stretch_of,
     take_up,
 )
-from .scan import Visible, plan_visits, restart, row_of, scan_planned, visit_of
+from .scan import Visible, plan_slots, row_of, scan_planned, visit_of
 from .select import ZERO, clear, offer
 from .simd.compiler import compact, entry_point, inline
 from .simd.records import Record, array
@@ -60,7 +60,11 @@ _PASS = 32 * BLOCK
 
 
 class Subset(Record):
-    visible: Visible  # one list, whose `rows` are given
+    """The rows in the slots from `start` up to, but without, `stop`."""
+
+    visible: Visible  # blocks, and their `rows`
+    start: int
+    stop: int
     places: Array = array(np.int32)  # (slots,): where the nearness of each row's list is
     factors: Array = array(np.float32)  # (slots,)
 
@@ -83,9 +87,9 @@ def _tile(copies: Array, rows: Array, at: int) -> Vec:
     return transpose(join(low, high))
 
 
-@entry_point(array(np.uint8, 2), Subset, int)
-def gather_codes(copies: Array, subset: Subset, count: int) -> bool:
-    """Fill in a subset whose first `count` slots are in use. False if a row is yet to be copied.
+@entry_point(array(np.uint8, 2), Subset)
+def gather_codes(copies: Array, subset: Subset) -> bool:
+    """Fill in a subset that starts at slot 0. False if a row is yet to be copied.
 
     `copies` is uint8 (all rows + 2, at least a header and a code).
     """
@@ -112,7 +116,7 @@ def gather_codes(copies: Array, subset: Subset, count: int) -> bool:
             store(factors, block * BLOCK + slot, reinterpret(load(header, _FACTOR_AT, 4), np.float32))
 
     for block in range(len(rows)):  # on its own, since a vector would wait for the single stores
-        used = (1 << lesser(count - block * BLOCK, BLOCK)) - 1
+        used = (1 << lesser(subset.stop - block * BLOCK, BLOCK)) - 1
         fields = reinterpret(load(blocks[block], side_at, _SCALE_BYTES), np.uint16)
         missing |= at_most(fields, 0) & used
         store(blocks[block], side_at, reinterpret(where(used, fields, 0), np.uint8))
@@ -165,17 +169,19 @@ def _look_up(nearness: Array, places: Array, out: Array) -> None:
 
 @compact
 def _add_lists(subset: Subset, nearness: Array, is_l2: bool, estimates: Array, space: Array) -> None:
-    """`space` is float32 working space of at least `_PASS` values."""
-    for start in range(0, len(subset.places), _PASS):
-        places = subset.places[start : start + _PASS]
+    """`estimates` has the subset's whole blocks. `space` is room for `_PASS` float32 values."""
+    all_places = subset.places[subset.start & -BLOCK :][: len(estimates)]
+    all_factors = subset.factors[subset.start & -BLOCK :]
+    for start in range(0, len(estimates), _PASS):
+        places = all_places[start : start + _PASS]
         # Two loops, since a processor loads integers faster, and a vector should not wait for single stores.
         for first in range(0, len(places), BLOCK):
-            prefetch(subset.places, start + first + _PASS)
-            prefetch(subset.factors, start + first)
+            prefetch(all_places, start + first + _PASS)
+            prefetch(all_factors, start + first)
             _look_up(nearness, places[first:], space[first:])
         for first in range(0, len(places), BLOCK):
             near = load(space, first, BLOCK)
-            factors = load(subset.factors, start + first, BLOCK)
+            factors = load(all_factors, start + first, BLOCK)
             part = factors + near if is_l2 else factors * near
             store(estimates, start + first, load(estimates, start + first, BLOCK) + part)
 
@@ -192,14 +198,16 @@ def _mean_error(
     """The mean standard error of the shortlist's estimates."""
     best = probing.best
     terms = probing.scan.terms[0]
+    first = subset.start & -BLOCK  # the slot whose label is 0
     for i in range(best.count):  # on its own, so that these cache misses overlap
-        prefetch(subset.visible.blocks[best.labels[i] >> 4], subset.visible.blocks.shape[1] - 1)
-        prefetch(subset.visible.rows, best.labels[i])
-        prefetch(router.lists.details[_list_of(router, route, np.int64(subset.places[best.labels[i]]))], 0)
+        slot = first + best.labels[i]
+        prefetch(subset.visible.blocks[slot >> 4], subset.visible.blocks.shape[1] - 1)
+        prefetch(subset.visible.rows, slot)
+        prefetch(router.lists.details[_list_of(router, route, np.int64(subset.places[slot]))], 0)
     total = 0.0
     for i in range(best.count):
         label = best.labels[i]
-        place = np.int64(subset.places[label])
+        place = np.int64(subset.places[first + label])
         number = _list_of(router, route, place)
         list_error = 0.0
         if len(router.centroids):
@@ -209,7 +217,9 @@ def _mean_error(
                 router, router.top, route, group, np.float64(route.top_scores[group]), terms
             )
             scale = scale_at(router.groups.blocks[visit[BLOCK_NUMBER]], place & BLOCK - 1)
-            list_error = effort.code_error * residual * scale * (1 if router.is_l2 else subset.factors[label])
+            list_error = (
+                effort.code_error * residual * scale * (1 if router.is_l2 else subset.factors[first + label])
+            )
         score = _as_score(router, route, number, np.float64(nearness[place]))
         residual = fill_terms(router, router.lists, route, number, score, terms)
         note_errors(router, route, effort, number, residual, probing.errors[0])
@@ -224,8 +234,7 @@ def _scan_subset(router: Router, route: Route, effort: Effort, subset: Subset, p
     visible = subset.visible
     scan = probing.scan
     no_mask = visible.row_mask
-    restart(scan)
-    if not plan_visits(scan, visible, no_mask, ZERO, ZERO):
+    if not plan_slots(scan, visible.blocks, subset.start, subset.stop):
         return False
     if len(router.centroids):
         nearness = _estimate_lists(router, route, no_mask)
@@ -235,7 +244,7 @@ def _scan_subset(router: Router, route: Route, effort: Effort, subset: Subset, p
     for term in range(3):
         scan.terms[0, term] = 0
     scan_planned(scan, visible.blocks, route.tables)
-    _add_lists(subset, nearness, router.is_l2, scan.estimates, probing.best.minima)
+    _add_lists(subset, nearness, router.is_l2, scan.estimates[: scan.scanned * BLOCK], probing.best.minima)
     clear(probing.best, effort.shortlist, ZERO)  # an exact cut, so that the rows' order does not matter
     offer(probing.best, scan.estimates, ZERO, scan.scanned * BLOCK)
 

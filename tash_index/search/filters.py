@@ -56,6 +56,8 @@ class _Recent:
         is_kept = not is_large or key in self._selections
         if is_kept and is_large:  # small ones take a few megabytes between settlings
             self._settle()
+        if is_kept:
+            selection.run = None  # or it would keep its whole order in memory
         self._selections[key] = selection if is_kept else None
         self._used.append(key)
 

@@ -19,6 +19,7 @@ from ..collection.ids import IdTable
 from ..collection.postings import Ordered, Span, hashable, kind_of, kind_of_type, spans_of
 from ..stores.protocol import ROWS_SEARCHED_WHOLE
 from .operands import converted
+from .orders import Orders
 from .selection import Selection
 
 _SCALARS = (int, float, str, date, np.number)
@@ -131,6 +132,7 @@ class Intervals:
         self._table = table
         self._spans = [_SpanIntervals(table, span) for span in spans_of(table.columns, table.rows)]
         self._is_whole = len(self._spans) == 1 and not table.removed
+        self._orders = Orders(table)
 
     def members(self, filter: dict[Any, Any], most: int) -> Array | None:
         """The live rows that pass, as int32 in no order. None for another filter, or over `most` rows."""
@@ -150,7 +152,16 @@ class Intervals:
     def selection(self, filter: dict[Any, Any]) -> Selection | None:
         most = max(self._table.rows // _MOST_LISTED_SHARE, ROWS_SEARCHED_WHOLE)
         if (members := self.members(filter, most)) is not None:
-            return Selection(members=members)
+            selection = Selection(members=members)
+            if (
+                len(members) > ROWS_SEARCHED_WHOLE
+                and len(self._spans) == 1
+                and dict in map(type, filter.values())
+            ):
+                selection.run = self._orders.run(
+                    members if self._is_whole else self._spans[0].members(filter)
+                )
+            return selection
         if not self._is_whole or len(filter) != 1:
             return None
         ((name, test),) = filter.items()

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..base.arrays import Array
 from ..kernels.filtering import list_rows
+from ..stores.protocol import Order
 
 
 class Selection:
@@ -20,6 +21,7 @@ class Selection:
         `members` and a `mask` may come together.
         """
         self.mask = mask
+        self.run: tuple[Order, Array] | None = None  # as in `Rows`
         if rows is not None:
             self.rows = rows
             self.count = len(rows)

@@ -71,11 +71,26 @@ class Surroundings(NamedTuple):
     calibration: Calibration
 
 
+class Order(Protocol):
+    """All the live rows in an order, such as by time, of which many filters each allow one run."""
+
+    unpaid: int  # rows that a store should prepare run by run, before it prepares them all
+    prepared: Any  # the store's own form, or None
+
+    @property
+    def members(self) -> Array:
+        """Contiguous int32."""
+
+    def start_of(self, run: Array) -> int:
+        """The place among the `members` of a run's first live row."""
+
+
 class Rows(Protocol):
     """The live rows that a filter allows, one or more."""
 
     count: int
     mask: Array | None  # a bool per row, if that is how they were given
+    run: tuple[Order, Array] | None  # an order in which they lie together, and their run of it
 
     @property
     def rows(self) -> Array:

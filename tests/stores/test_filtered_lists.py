@@ -9,6 +9,7 @@ from tash_index.kernels.subset import Subset
 from tash_index.search.pipeline import Search
 from tash_index.search.selection import Selection
 from tash_index.stores.lists import filtering
+from tash_index.stores.lists.subsets import CodesByRow
 
 D, ROWS = 24, 20_000
 QUERIES = clustered(200, D, seed=1)
@@ -96,6 +97,30 @@ def test_a_subset_is_estimated_as_the_model_does(name):
     kept = np.isfinite(estimates[:2101])
     assert kept.sum() > 2000 and not np.isfinite(estimates[2101:]).any()
     np.testing.assert_allclose(estimates[:2101][kept], expected[kept], atol=0.15 * expected.std())
+
+
+@pytest.mark.parametrize("removed", [0, 900])
+@pytest.mark.parametrize("also", [{}, {"kept": True}], ids=["range", "conjunction"])
+def test_a_range_finds_the_same_once_its_whole_order_is_gathered(made, monkeypatch, also, removed):
+    index, queries = clone_index(made[0]), made[1]
+    index.nprobe = 6  # which keeps the changes from being calibrated
+    x, rng = index.reconstruct_n(), np.random.default_rng(0)
+    day, kept = rng.permutation(ROWS), np.arange(ROWS) % 20 > 0
+    index.reset()
+    index.add(x, columns={"day": day, "kept": kept})
+    index.remove_ids(rng.choice(ROWS, removed, replace=False))
+    gathered, gather = [], CodesByRow._gathered
+    monkeypatch.setattr(CodesByRow, "_gathered", lambda *both: gathered.append(both) or gather(*both))
+    for low in [*rng.integers(ROWS - 2350, size=20).tolist(), 0, ROWS - 2350]:
+        ids = np.flatnonzero((day >= low) & (day < low + 2350) & (kept | (not also)))
+        edges = np.argsort(day)[[low - 1, low, low + 2349, (low + 2350) % ROWS]]
+        some = np.vstack([x[edges], queries[:3]])
+        expected = index.search(some, 10, filter=ids)
+        gathered.clear()
+        assert_same(
+            index.search(some, 10, filter={"day": {"$gte": low, "$lt": low + 2350}, **also}), expected
+        )
+    assert not gathered
 
 
 def test_subsets_follow_adds_and_removals(made):

@@ -37,7 +37,7 @@ class Restriction:
     """Valid until the lists change."""
 
     def __init__(
-        self, lists: BlockLists, allowed: Rows, total: int, gather: Callable[[Array], Subset] | None
+        self, lists: BlockLists, allowed: Rows, total: int, gather: Callable[[Rows], Subset] | None
     ) -> None:
         """`total` is the number of live rows. Only an index that reranks can `gather` a subset."""
         self.count = count = allowed.count
@@ -57,7 +57,7 @@ class Restriction:
             self._unpaid = 1 + count // _ROWS_PACKED_PER_QUERY
         elif gather is not None:
             self.is_subset = True
-            self._scope = gather(allowed.members)
+            self._scope = gather(allowed)
         else:
             self._mark(allowed)
         # Filters of one kind take the same effort.

@@ -39,7 +39,7 @@ class ListSearcher:
         lists: BlockLists,
         default_nprobe: int,
         around: Surroundings,
-        gather: Callable[[Array], Subset] | None,
+        gather: Callable[[Rows], Subset] | None,
     ) -> None:
         """`gather` is as in `Restriction`."""
         self._quantizer = quantizer

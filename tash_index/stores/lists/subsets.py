@@ -11,6 +11,7 @@ from ...kernels.route import RADIUS, SHARPNESS
 from ...kernels.scan import Visible, reciprocal
 from ...kernels.simd.vector import CACHE_LINE
 from ...kernels.subset import HEADER, SPARE_BLOCKS, Subset, gather_codes
+from ..protocol import Rows
 from .arena import BlockLists
 from .quantizer import Quantizer
 
@@ -41,7 +42,20 @@ class CodesByRow:
         groups = self._quantizer.groups
         return groups.members.places_in_scan() if groups else np.arange(self._quantizer.nlist)
 
-    def subset(self, members: Array) -> Subset:
+    def subset(self, allowed: Rows) -> Subset:
+        """A whole order is gathered once its runs have cost as much. After that, they cost nothing."""
+        if allowed.run is None:
+            return self._gathered(allowed.members)
+        order, run = allowed.run
+        if order.prepared is None:
+            order.unpaid -= allowed.count
+            if order.unpaid > 0:
+                return self._gathered(allowed.members)
+            order.prepared = self._gathered(order.members)
+        start = order.start_of(run)
+        return order.prepared.replace(start=start, stop=start + allowed.count)
+
+    def _gathered(self, members: Array) -> Subset:
         """Of these live int32 rows."""
         count = len(members)
         filled = -(-count // BLOCK)
@@ -51,15 +65,15 @@ class CodesByRow:
             blocks=aligned_empty((filled + SPARE_BLOCKS, BLOCK * (self._code_bytes + SIDE_BYTES)), np.uint8),
             rows=rows,
             per_copy=reciprocal(1),
-            table=np.array([[0, count, filled * BLOCK, count]], np.int64),
         )
         subset = Subset(
             visible=visible,
+            stop=count,
             places=np.empty(rows.size, np.int32),
             factors=np.empty(rows.size, np.float32),
         )
         copies = self._with_room()
-        while not gather_codes.compiled()(copies, subset, count):
+        while not gather_codes.compiled()(copies, subset):
             self._copy(copies.view(self._layout)[:, 0], members)
         return subset
 
