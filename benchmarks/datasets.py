@@ -6,7 +6,7 @@ Sets are files in the ann-benchmarks HDF5 layout, and any such file can be loade
 import argparse
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,6 +66,20 @@ def exact_distances(queries: Array, rows: Array, metric: str) -> Array:
     if metric == "l2":
         return np.square(rows - queries).sum(-1)
     return -(rows * queries).sum(-1)
+
+
+def all_scores(x: Array, queries: Array, metric: str) -> Iterator[Array]:
+    """float64 (some queries, n) scores that rank the rows of `x` as `exact_distances` does, far sooner."""
+    x, queries = x.astype(np.float64), queries.astype(np.float64)
+    if metric == "cosine":
+        x /= np.linalg.norm(x, axis=1, keepdims=True).clip(1e-300)
+        queries /= np.linalg.norm(queries, axis=1, keepdims=True).clip(1e-300)
+    if metric != "ip":
+        queries -= x.mean(axis=0)
+        x -= x.mean(axis=0)
+    squares = 0 if metric == "ip" else np.einsum("ij,ij->i", x, x)
+    for start in range(0, len(queries), 100):
+        yield squares - 2 * queries[start : start + 100] @ x.T
 
 
 def ground_truth(train: Array, test: Array, metric: str) -> Array:

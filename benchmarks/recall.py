@@ -15,7 +15,7 @@ from tash_index import SearchParameters, TASHIndex, build
 from tash_index.base.arrays import Array
 
 from .batch import blended
-from .datasets import SETS, Dataset, add_data_option, load, short_name
+from .datasets import SETS, Dataset, add_data_option, all_scores, load, short_name
 from .timing import markdown_table
 
 TARGETS = (0.90, 0.95, 0.99)
@@ -37,20 +37,6 @@ class Case(NamedTuple):
     present: Array | None = None  # the ids in the index, if not all
 
 
-def _exact(x: Array, queries: Array, metric: str) -> Iterator[Array]:
-    """float64 scores of all rows, lower being nearer, for a few queries at a time."""
-    x, queries = x.astype(np.float64), queries.astype(np.float64)
-    if metric == "cosine":
-        x /= np.linalg.norm(x, axis=1, keepdims=True).clip(1e-300)
-        queries /= np.linalg.norm(queries, axis=1, keepdims=True).clip(1e-300)
-    if metric != "ip":
-        queries -= x.mean(axis=0)
-        x -= x.mean(axis=0)
-    squares = 0 if metric == "ip" else np.einsum("ij,ij->i", x, x)
-    for start in range(0, len(queries), 100):
-        yield squares - 2 * queries[start : start + 100] @ x.T
-
-
 def recalls(case: Case) -> list[float]:
     """At each of the `TARGETS`. A tie with the k-th true neighbour counts as a hit."""
     hits = np.zeros(len(TARGETS))
@@ -64,7 +50,7 @@ def recalls(case: Case) -> list[float]:
         )
         assert np.isin(found, ids).all()
         places = np.searchsorted(ids, found)
-        for scores in _exact(case.x[ids], queries, case.searched.metric):
+        for scores in all_scores(case.x[ids], queries, case.searched.metric):
             kth = np.partition(scores, case.k - 1, axis=1)[:, case.k - 1 : case.k]
             good = np.take_along_axis(scores, places[: len(scores)], 1) <= kth + 1e-13 * np.abs(kth)
             hits += good.reshape(len(scores), len(TARGETS), case.k).sum(axis=(0, 2))

@@ -1,7 +1,7 @@
 """FAISS's three ways to search under a filter."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -74,7 +74,7 @@ class FastScan:
         family = PQFastScan(cache)
         config = family.config(dims=dims, width=2, residual=cache.data.metric != "l2", implem=0)
         self.name = family.label(config).split()[0]
-        path = cache.file(f"filters/{self.name}.faiss", partial(family.build, config))
+        path, _ = family.saved(config)
         self._nlist = config["nlist"]
         self._index = faiss.IndexRefine(faiss.read_index(str(path)), exact.whole)
 

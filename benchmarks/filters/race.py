@@ -17,7 +17,7 @@ import numpy as np
 from tash_index import SearchParameters, TASHIndex, build, read_index, write_index
 from tash_index.base.arrays import Array
 
-from ..datasets import Dataset, add_data_option, data_folder, load
+from ..datasets import Dataset, add_data_option, all_scores, data_folder, load
 from ..search.cache import Cache
 from ..timing import geometric_mean, hardware, markdown_table, recall, threads
 from .cells import Cell, Filter, all_cells, columns_for, mask_of, topical_ranks
@@ -44,12 +44,7 @@ class Race:
 
     def _true_neighbours(self) -> dict[str, list[list[int]]]:
         """In float64, for the judged queries of every cell."""
-        queries = self.data.test[:_JUDGED].astype(np.float64)
-        scores = np.empty((len(queries), len(self.data.train)))
-        for start in range(0, len(self.data.train), 1 << 14):
-            rows = self.data.train[start : start + (1 << 14)].astype(np.float64)
-            halved_squares = np.square(rows).sum(axis=1) / 2 if self.data.metric == "l2" else 0
-            scores[:, start : start + len(rows)] = halved_squares - queries @ rows.T
+        scores = np.vstack([*all_scores(self.data.train, self.data.test[:_JUDGED], self.data.metric)])
         truth = defaultdict(list)
         for cell in all_cells():
             for own, filter in zip(scores, self.filters(cell), strict=False):

@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import faiss
+import numpy as np
 
 from tash_index.base.arrays import Array
 
 Clock = Callable[[], float]
 
 _SPIN_SECONDS = 0.03  # the last library's idle threads spin for about this long, and would steal a core
+_SWEPT_BYTES = 128 << 20  # more than the processor's caches hold
 
 
 class Setting(NamedTuple):
@@ -68,9 +70,11 @@ class PeerSearcher(Searcher):
 def in_turns(entries: Sequence[tuple[Searcher, Setting]], task: Task, rounds: int) -> list[float]:
     """Each entry's least seconds per query. They take turns, so that a slow spell hits them all."""
     best = [math.inf] * len(entries)
+    sweep = np.zeros(_SWEPT_BYTES, np.uint8)
     for _ in range(rounds):
         for place, (searcher, setting) in enumerate(entries):
             if faiss.omp_get_max_threads() > 1:
                 time.sleep(_SPIN_SECONDS)
+            sweep += 1  # or an index's second entry would find what these very queries read still cached
             best[place] = min(best[place], searcher.search(task, setting).seconds)
     return best

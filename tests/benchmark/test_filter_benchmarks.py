@@ -2,10 +2,13 @@
 
 import numpy as np
 import pyarrow as pa
-from support import clustered
+from support import clustered, exact_scores, recall
 
 from benchmarks import nightly
+from benchmarks.datasets import Dataset
 from benchmarks.filters.cells import all_cells, columns_for, mask_of, topical_ranks
+from benchmarks.filters.peers import all_ways
+from benchmarks.search.cache import Cache
 from tash_index import TASHIndex
 from tash_index.index import access
 from tash_index.search.filters import select
@@ -26,6 +29,15 @@ def test_each_cells_filters_keep_its_share_for_us_and_for_the_peers():
             assert 0.7 < np.mean(list(map(len, kept))) / (cell.share * rows) < 1.3, cell
             for filter, expected in zip(filters, kept, strict=True):
                 np.testing.assert_array_equal(select(collection, filter).rows, expected)
+
+
+def test_each_of_faisss_ways_finds_the_allowed_neighbours(tmp_path):
+    x, queries = clustered(3000, 16), clustered(20, 16, seed=1)
+    mask = np.arange(len(x)) % 3 == 0
+    scores = exact_scores(queries, x[mask], "l2")
+    for way in all_ways(Cache(tmp_path, Dataset("toy", "l2", x, queries, np.empty((0, 10))))):
+        found = way.prepared(mask, False, next(way.ladders())[-1])(queries)
+        assert mask[found].all() and recall(found // 3, scores) > 0.9, way.name
 
 
 def test_a_run_of_topical_ranks_is_a_topic():
