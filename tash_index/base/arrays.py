@@ -33,6 +33,12 @@ aligned_zeros = partial(_aligned, np.zeros)
 aligned_empty = partial(_aligned, np.empty)
 
 
+def aligned_copy(x: Array) -> Array:
+    copy = aligned_empty(x.shape, x.dtype)
+    copy[...] = x
+    return copy
+
+
 def sample_rows(x: Array, most: int, rng: np.random.Generator) -> Array:
     """`x` itself, or `most` of its rows drawn without replacement, in their order."""
     return x if len(x) <= most else x[np.sort(rng.choice(len(x), most, replace=False))]

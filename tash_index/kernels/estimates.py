@@ -129,7 +129,8 @@ def estimate_blocks(
 
 @inline
 def scale_at(block: Array, slot: int) -> np.float32:
-    return sum_lanes(where(1 << slot, _scales(block, len(block) - BLOCK * SIDE_BYTES), 0))
+    field = load(block, len(block) - BLOCK * SIDE_BYTES + 2 * slot, 2)
+    return sum_lanes(decode_scales(reinterpret(field, np.uint16)))
 
 
 @compact

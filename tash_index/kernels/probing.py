@@ -90,16 +90,16 @@ def _fixed_probes(router: Router, route: Route, effort: Effort, share: float) ->
 
 @compact
 def note_errors(
-    router: Router, route: Route, effort: Effort, number: int, residual: float, errors: Array
+    router: Router, route: Route, effort: Effort, number: int, squared: float, errors: Array
 ) -> None:
-    """Fill in a probe's float32 (2,) `errors`, from its list and the length of the query's residual."""
+    """Fill in a probe's float32 (2,) `errors`, from its list and the query's `squared` residual."""
     # An estimate errs by its code, by the tables' rounding, and by the rounding of the query and the fields.
     tables = route.tables
-    coding = effort.code_error * residual
+    coding = effort.code_error * effort.code_error * squared
     step = tables.steps[tables.levels - 1]
     radius = router.lists.details[number, RADIUS]
     rounding = 2 * route.noise
-    error = np.sqrt(coding * coding + step * step * router.bits / 48 + rounding * rounding)
+    error = np.sqrt(coding + step * step * router.bits * (1 / 48) + rounding * rounding)
     errors[0] = error + _FIELD_ERROR * (radius + route.length)
     errors[1] = 0 if router.is_l2 and len(router.floats) else rounding * radius
 
@@ -111,10 +111,10 @@ def _add_probe(router: Router, route: Route, effort: Effort, visible: Visible, p
     probe = probing.count
     number = route.lists[probe]
     score = np.float64(route.scores[probe])
-    residual = fill_terms(router, router.lists, route, number, score, scan.terms[probe])
+    squared = fill_terms(router, router.lists, route, number, score, scan.terms[probe])
     if not probe:
-        build_tables(route.tables, residual * router.step_per_length)
-    note_errors(router, route, effort, number, residual, probing.errors[probe])
+        build_tables(route.tables, np.sqrt(squared) * router.step_per_length)
+    note_errors(router, route, effort, number, squared, probing.errors[probe])
     if len(visible.row_mask) and probe + _LISTS_AHEAD < route.settled:
         entry = visible.table[route.lists[probe + _LISTS_AHEAD]]
         for slot in range(0, entry[USED], BLOCK):

@@ -134,7 +134,7 @@ def distance_of(router: Router, route: Route, score: float) -> float:
 
 @compact
 def fill_terms(router: Router, level: Level, route: Route, number: int, score: float, terms: Array) -> float:
-    """Fill in a probe's float32 (3,) terms. Returns the length of the query's residual."""
+    """Fill in a probe's float32 (3,) terms. Returns the squared length of the query's residual."""
     details = level.details[number]
     radius = details[RADIUS]
     if router.is_l2:
@@ -150,7 +150,7 @@ def fill_terms(router: Router, level: Level, route: Route, number: int, score: f
         terms[BASE] = -product
         terms[TILT] = -along * BIAS_UNIT
         terms[CURVE] = 0
-    return np.sqrt(greater(squared, 0.0))
+    return greater(squared, 0.0)
 
 
 @inline
@@ -209,7 +209,7 @@ def _byte_product(quads: Array, centroid: Array) -> np.int64:
 
 @compact
 def plan_group(router: Router, route: Route, list_mask: Array, group: int, probe: int) -> float:
-    """Plan the scan of a group's centroids. Returns the length of the query's residual."""
+    """Plan the scan of a group's centroids. Returns the squared length of the query's residual."""
     scan = route.group_scan
     plan_visits(scan, router.groups, list_mask, group, probe)
     return fill_terms(
@@ -224,13 +224,13 @@ def _scan_groups(router: Router, route: Route, list_mask: Array, count: int) -> 
     scan = route.group_scan
     clear(chosen, count, count >> 2)
     offer(chosen, route.top_scores, ZERO, len(router.top.offsets))
-    residual = np.inf
+    squared = np.inf
     for i in range(chosen.count):
         group = chosen.labels[i]
-        residual = lesser(residual, plan_group(router, route, list_mask, group, route.groups_scanned + i))
+        squared = lesser(squared, plan_group(router, route, list_mask, group, route.groups_scanned + i))
         route.top_scores[group] = INFINITY
     route.groups_scanned = route.groups_scanned + chosen.count if chosen.count else router.top.count
-    build_tables(route.tables, residual * router.step_per_length)
+    build_tables(route.tables, np.sqrt(squared) * router.step_per_length)
     scan_planned(scan, router.groups.blocks, route.tables)
 
 

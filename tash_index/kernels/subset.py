@@ -126,10 +126,10 @@ def gather_codes(copies: Array, subset: Subset) -> bool:
 @compact
 def _estimate_lists(router: Router, route: Route, no_mask: Array) -> Array:
     """The nearness of each centroid, by its place in a scan of all the groups. Builds the tables."""
-    residual = np.inf
+    squared = np.inf
     for group in range(router.top.count):
-        residual = lesser(residual, plan_group(router, route, no_mask, group, group))
-    build_tables(route.tables, residual * router.step_per_length)
+        squared = lesser(squared, plan_group(router, route, no_mask, group, group))
+    build_tables(route.tables, np.sqrt(squared) * router.step_per_length)
     scan_planned(route.group_scan, router.groups.blocks, route.tables)
     return route.group_scan.estimates
 
@@ -139,8 +139,8 @@ def _score_lists(router: Router, route: Route, no_mask: Array, terms: Array) -> 
     """The nearness of each list, by its number. Builds the tables. `terms` is working space."""
     scores = route.top_scores
     rank_more(router, route, no_mask, ZERO, np.int64(1))
-    residual = fill_terms(router, router.lists, route, route.lists[0], np.float64(route.scores[0]), terms)
-    build_tables(route.tables, residual * router.step_per_length)
+    squared = fill_terms(router, router.lists, route, route.lists[0], np.float64(route.scores[0]), terms)
+    build_tables(route.tables, np.sqrt(squared) * router.step_per_length)
     for i in range(route.ranked):
         scores[route.lists[i]] = route.scores[i]
     for start in range(0, len(router.top.offsets), LIST_LANES):
@@ -213,16 +213,17 @@ def _mean_error(
         if len(router.centroids):
             visit = visit_of(route.group_scan, place)
             group = np.int64(visit[PROBE])
-            residual = fill_terms(
-                router, router.top, route, group, np.float64(route.top_scores[group]), terms
-            )
+            squared = fill_terms(router, router.top, route, group, np.float64(route.top_scores[group]), terms)
             scale = scale_at(router.groups.blocks[visit[BLOCK_NUMBER]], place & BLOCK - 1)
             list_error = (
-                effort.code_error * residual * scale * (1 if router.is_l2 else subset.factors[first + label])
+                effort.code_error
+                * np.sqrt(squared)
+                * scale
+                * (1 if router.is_l2 else subset.factors[first + label])
             )
         score = _as_score(router, route, number, np.float64(nearness[place]))
-        residual = fill_terms(router, router.lists, route, number, score, terms)
-        note_errors(router, route, effort, number, residual, probing.errors[0])
+        squared = fill_terms(router, router.lists, route, number, score, terms)
+        note_errors(router, route, effort, number, squared, probing.errors[0])
         error = standard_error(subset.visible, probing, label)
         total += np.sqrt(error * error + list_error * list_error)
     return total / best.count

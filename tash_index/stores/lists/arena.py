@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ...base import checks
-from ...base.arrays import Array, Growable, aligned_zeros, writable
+from ...base.arrays import Array, Growable, aligned_copy, aligned_zeros, writable
 from ...kernels import blocks as kernels
 from ...kernels import filtering
 from ...kernels.blocks import BLOCK, CAPACITY, LIVE, SIDE_BYTES, START, TRAILING_BYTES, USED, Lists
@@ -63,8 +63,8 @@ class BlockLists:
 
     @staticmethod
     def _arena(table: Array, blocks: int, block_bytes: int) -> Lists:
-        rows = np.zeros((blocks + 1, BLOCK), np.int32)
-        return Lists(aligned_zeros((blocks + 1, block_bytes), np.uint8), rows, table)
+        rows = aligned_zeros((blocks + 1, BLOCK), np.int32)
+        return Lists(aligned_zeros((blocks + 1, block_bytes), np.uint8), rows, aligned_copy(table))
 
     def append(self, codes: Array) -> None:
         """Add the rows of uint8 (n, copies · code size) `codes`."""
@@ -97,7 +97,7 @@ class BlockLists:
         trickle = needed.sum() < 1.5 * self.count
         reserved = _blocks_for(needed + trickle * (needed // 16))
         free = trickle * (int(reserved.sum()) // 4 + 8)
-        new = self._arena(old.table.copy(), int(reserved.sum()) + free, old.blocks.shape[1])
+        new = self._arena(old.table, int(reserved.sum()) + free, old.blocks.shape[1])
         self._positions = None
         self._move(new, np.arange(len(needed)), _starts(reserved), reserved)
         self._adopt(new)
@@ -200,7 +200,7 @@ class BlockLists:
         filled = _blocks_for(sizes)
         total = int(filled.sum())
         blocks = array_field(tree, "blocks", np.uint8, total + 1, BLOCK * (code_bytes + SIDE_BYTES))
-        table = np.stack([_starts(filled), sizes, filled * BLOCK, np.zeros_like(sizes)], axis=1)
+        table = aligned_copy(np.stack([_starts(filled), sizes, filled * BLOCK, np.zeros_like(sizes)], axis=1))
         lists = Lists(blocks, array_field(tree, "rows", np.int32, total + 1, BLOCK), table)
         seen = np.zeros(len(live) + 1, bool)
         sound = kernels.audit.compiled()(*map(np.ascontiguousarray, lists), seen.view(np.uint8)) and table[
