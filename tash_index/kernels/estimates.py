@@ -25,7 +25,7 @@ from .simd.vector import (
     load,
     lookup,
     multiply_add,
-    prefetch,
+    prefetch_once,
     reinterpret,
     splat,
     store,
@@ -55,8 +55,8 @@ def _entry_sums(blocks: Array, start: int, end: int, ahead: int, entries: Array,
     """The 16 sums of table entries over part of a block. Prefetches what lies `ahead` bytes further on."""
     both = odd = splat(np.uint16(0), _WORDS)
     while True:
-        prefetch(blocks, start + ahead)
-        prefetch(blocks, start + ahead + CACHE_LINE)
+        prefetch_once(blocks, start + ahead)
+        prefetch_once(blocks, start + ahead + CACHE_LINE)
         for part in range(0, _HALF_CHUNK, REGISTER_BYTES):
             total = _two_lookups(blocks, start + part, entries, table_at + part)
             total += _two_lookups(blocks, start + part + _HALF_CHUNK, entries, table_at + part + _HALF_CHUNK)
@@ -117,7 +117,7 @@ def estimate_blocks(
         visit = visits[i]
         block_at = visit[BLOCK_NUMBER] * stride
         gap = visits[i + ahead, BLOCK_NUMBER] * stride - block_at
-        prefetch(blocks, block_at + gap + code_bytes)
+        prefetch_once(blocks, block_at + gap + code_bytes)
         if one_pass:
             sums = _entry_sums(blocks, block_at, block_at + code_bytes, gap, entries, np.int64(0))
             products = multiply_add(constant, sums, step)

@@ -28,7 +28,7 @@ from .simd.vector import (
     lesser,
     load,
     multiply_add,
-    prefetch,
+    prefetch_once,
     reinterpret,
     splat,
     sum_lanes,
@@ -169,8 +169,8 @@ def _stored_row(vectors: Vectors, row: int) -> Array:
 def _prefetch_row(vectors: Vectors, row: int) -> None:
     stored = _stored_row(vectors, row)
     for at in range(0, len(stored), CACHE_LINE):
-        prefetch(stored, at)
-    prefetch(stored, len(stored) - 1)
+        prefetch_once(stored, at)
+    prefetch_once(stored, len(stored) - 1)
 
 
 @compact

@@ -14,7 +14,7 @@ from .estimates import BLOCK_NUMBER, MASK, PROBE, estimate_blocks
 from .select import SLACK, ZERO
 from .simd.compiler import compact, inline, subroutine
 from .simd.records import Record, array
-from .simd.vector import CACHE_LINE, count_bits, lesser, prefetch
+from .simd.vector import CACHE_LINE, count_bits, lesser, prefetch_once
 from .tables import Tables
 
 _PREFETCH_BYTES = 6144  # about what memory delivers in the time of two misses
@@ -100,7 +100,7 @@ def _prefetch_first(scan: Scan, blocks: Array, count: int) -> None:
     for i in range(scan.prefetched, stop):
         block = blocks[scan.visits[i, BLOCK_NUMBER]]
         for at in range(0, len(block), CACHE_LINE):
-            prefetch(block, at)
+            prefetch_once(block, at)
     scan.prefetched = stop
 
 

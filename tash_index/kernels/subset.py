@@ -42,6 +42,7 @@ from .simd.vector import (
     lesser,
     load,
     prefetch,
+    prefetch_once,
     reinterpret,
     store,
     transpose,
@@ -176,8 +177,8 @@ def _add_lists(subset: Subset, nearness: Array, is_l2: bool, estimates: Array, s
         places = all_places[start : start + _PASS]
         # Two loops, since a processor loads integers faster, and a vector should not wait for single stores.
         for first in range(0, len(places), BLOCK):
-            prefetch(all_places, start + first + _PASS)
-            prefetch(all_factors, start + first)
+            prefetch_once(all_places, start + first + _PASS)
+            prefetch_once(all_factors, start + first)
             _look_up(nearness, places[first:], space[first:])
         for first in range(0, len(places), BLOCK):
             near = load(space, first, BLOCK)

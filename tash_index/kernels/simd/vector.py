@@ -14,6 +14,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from llvmlite.binding import get_host_cpu_name
 from numba import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
@@ -123,15 +124,22 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Lowering:
     return types.void(array, offset, vector), lower
 
 
-@_operation
-def prefetch(typing: Any, array: Any, offset: Any) -> Lowering:
-    """Start fetching one cache line. Any offset is safe."""
+def _prefetching(locality: int) -> Any:
+    def start_fetching(typing: Any, array: Any, offset: Any) -> Lowering:
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            address = _address(context, builder, signature, arguments, None)
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(locality), I32(1))
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, None)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+        return types.void(array, offset), lower
 
-    return types.void(array, offset), lower
+    return _operation(start_fetching)
+
+
+# Both start fetching one cache line, and any offset is safe. `prefetch_once` is for what a query reads only
+# once. On AMD's Zen the non-temporal hint keeps that from evicting the model and the interpreter, which
+# pays in a long scan. Other processors would drop such lines from their last-level cache too.
+prefetch = _prefetching(3)
+prefetch_once = _prefetching(0 if (numba.config.CPU_NAME or get_host_cpu_name()).startswith("znver") else 3)
 
 
 @_operation
