@@ -47,8 +47,7 @@ def search_each(
         narrow = _narrow_filters(collection, filters, queries)
         others += [query for query in queries if query not in narrow]
         if narrow:
-            places = list(narrow)
-            results = _search_narrow(collection, x[places], k, list(narrow.values()))
+            places, *results = _search_narrow(collection, x, k, narrow)
             distances[places], found[places] = finish(*results)
     _search_groups(collection, x, grouped_filters(collection, filters, others), answer, distances, found)
     return distances, found
@@ -67,20 +66,26 @@ def _narrow_filters(collection: Collection, filters: list[Any], queries: range) 
     }
 
 
-def _search_narrow(collection: Collection, x: Array, k: int, allowed: list[Array]) -> Results:
-    """Scores and rows. Queries with the same rows take turns, so that those stay in the processor's cache."""
+def _search_narrow(
+    collection: Collection, x: Array, k: int, allowed: dict[int, Array]
+) -> tuple[Array, Array, Array]:
+    """The queries' places in the order in which they were searched, and their scores and rows.
+
+    Queries with the same array of rows take turns, so that those stay in the processor's cache.
+    """
     searcher = collection.exhaustive()
-    mapped = collection.space.apply_to_queries(x)
-    order = np.argsort([members.item(0) if len(members) else 0 for members in allowed])
-    scores = np.empty((len(x), k), np.float32)
-    rows = np.empty((len(x), k), np.int64)
+    order = np.argsort(np.fromiter(map(id, allowed.values()), np.uint64), kind="stable")
+    places = np.fromiter(allowed, np.int64)[order]
+    scores = np.empty((len(places), k), np.float32)
+    rows = np.empty((len(places), k), np.int64)
 
     def fill(part: slice) -> None:
-        some = order[part]
-        scores[some], rows[some] = searcher.search_each(mapped[some], k, [allowed[i] for i in some.tolist()])
+        mapped = collection.space.apply_to_queries(x[places[part]])
+        members = [allowed[query] for query in places[part].tolist()]
+        scores[part], rows[part] = searcher.search_each(mapped, k, members)
 
-    map_chunks(fill, len(x), _NARROW_PER_TASK, "Searching")
-    return collection.space.reported(scores), rows
+    map_chunks(fill, len(places), _NARROW_PER_TASK, "Searching")
+    return places, collection.space.reported(scores), rows
 
 
 def _search_groups(

@@ -30,6 +30,7 @@ _CUTS = {  # how each operator finds its limit among the values, and whether tha
     "$lte": (bisect_right, False),
 }
 _MOST_LISTED_SHARE = 8  # with more than one row in so many, a mask is quicker to make and to use
+_MOST_KNOWN = 1 << 16  # values of a column, at about 200 bytes each
 _NO_MEMBERS = np.empty(0, np.int32)
 _NO_VALUES = Ordered(1, ())
 
@@ -37,13 +38,14 @@ _NO_VALUES = Ordered(1, ())
 class _Column:
     """A field's postings in one span. Code i + 1 stands for `values[i]`."""
 
-    __slots__ = ("field", "ordered", "postings", "python_type", "rows", "starts", "values")
+    __slots__ = ("field", "known", "ordered", "postings", "python_type", "rows", "starts", "values")
 
     def __init__(self, table: IdTable, span: Span, name: Hashable) -> None:
         """`values` is None if the field does not suit."""
         self.field = field = field_of(table.columns, name)
         self.python_type = field.python_type
         self.values: Any = None
+        self.known: dict[Any, Array] = {}  # the members of single values that were asked for, such as tenants
         if field.type is not None and (kind := kind_of_type(field.type)):
             self.postings = span.postings(table.columns, name)
             self.ordered = self.postings.ordered.get(kind, _NO_VALUES)
@@ -106,9 +108,15 @@ class _SpanIntervals(dict[Hashable, _Column]):
         if len(filter) == 1:
             ((name, test),) = filter.items()
             column = self[name]
+            is_value = type(test) is column.python_type
+            if is_value and (members := column.known.get(test)) is not None:
+                return members
             if (codes := column.codes(test)) is None:
                 return None
-            return column.members(*codes)
+            members = column.members(*codes)
+            if is_value and len(members) and len(column.known) < _MOST_KNOWN:
+                column.known[test] = members
+            return members
         if len(filter) != 2:
             return None
         (name, test), (inner_name, inner_test) = filter.items()
