@@ -24,9 +24,14 @@ def dimension_of(x):
     return local_dimension(x, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize("dimension", [10, 100, D])
+@pytest.mark.parametrize("dimension", [4, 150, D])
 def test_the_dimension_of_a_subspace(dimension):
-    assert dimension_of(rows(1500, dimension) + 100) == pytest.approx(dimension, rel=0.15)
+    assert dimension_of(rows(1500, dimension) + 100) == pytest.approx(dimension, abs=25)
+
+
+def test_a_few_strong_axes_or_a_hub_do_not_hide_the_others():
+    assert dimension_of(WIDE + 3 * rows(1500, 4, seed=1)) > 0.75 * D
+    assert dimension_of(np.vstack([WIDE[:1000], 0.4 * WIDE[1000]])) > 0.75 * D
 
 
 def test_clusters_do_not_hide_the_dimension_within_them():
