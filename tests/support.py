@@ -37,19 +37,21 @@ for _shared in (BASE, QUERIES, EXTRA):
     _shared.flags.writeable = False
 
 
-def in_two_levels(x, metric):
-    """A default index of a few thousand rows, with the groups and further lists of a large one."""
+def spilled(x, metric, in_groups=True):
+    """A default index of a few thousand rows, with a large one's further lists, and perhaps its groups."""
     copies = 3 if metric == "l2" else 2
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(quantizer, "copies_for", lambda layout, rows: copies)
-        patch.setattr(quantizer, "_GROUPED_ROWS", 1000)
+        patch.setattr(quantizer, "_SPILLED_BYTES", 0)
+        patch.setattr(quantizer, "_GROUPED_ROWS", 1000 if in_groups else np.inf)
         patch.setattr(quantizer, "_GROUPED_BYTES", 0)
         patch.setattr(quantizer, "_LEAST_ROWS_PER_GROUPED_LIST", 32)
         patch.setattr(quantizer, "_LEAST_GROUPED_LISTS", 100)
         index = TASHIndex(x.shape[1], metric=metric)
         index.train(x)
         index.add(x)
-    assert index._collection.store.quantizer.copies == copies
+    made = index._collection.store.quantizer
+    assert (made.copies, made.groups is not None) == (copies, in_groups)
     return index
 
 

@@ -26,7 +26,7 @@ def dimension_of(x):
 
 @pytest.mark.parametrize("dimension", [4, 150, D])
 def test_the_dimension_of_a_subspace(dimension):
-    assert dimension_of(rows(1500, dimension) + 100) == pytest.approx(dimension, abs=25)
+    assert dimension_of(rows(1500, dimension) + 100) == pytest.approx(dimension, rel=0.15, abs=4)
 
 
 def test_a_few_strong_axes_or_a_hub_do_not_hide_the_others():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same, clustered, exact_scores, in_two_levels, recall
+from support import assert_same, clustered, exact_scores, recall, spilled
 
 from tash_index import SearchParameters, TASHIndex, clone_index
 from tash_index.kernels.subset import Subset
@@ -37,8 +37,9 @@ MAKERS = {
     "long codes": lambda: (with_lists(clustered(ROWS, D), "cosine", 200), QUERIES),
     "varied length": lambda: (with_lists(of_varied_length(ROWS), "ip"), QUERIES),
     "tight clusters": lambda: (with_lists(tight(ROWS), "l2"), tight(200, seed=1)),
-    "l2 in groups": lambda: (in_two_levels(clustered(ROWS, D), "l2"), QUERIES),
-    "cosine in groups": lambda: (in_two_levels(clustered(ROWS, D), "cosine"), QUERIES),
+    "cosine in two lists": lambda: (spilled(clustered(ROWS, D), "cosine", in_groups=False), QUERIES),
+    "l2 in groups": lambda: (spilled(clustered(ROWS, D), "l2"), QUERIES),
+    "cosine in groups": lambda: (spilled(clustered(ROWS, D), "cosine"), QUERIES),
 }
 
 

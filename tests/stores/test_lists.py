@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same, clustered, exact_scores, in_two_levels, recall, unit
+from support import assert_same, clustered, exact_scores, recall, spilled, unit
 
 from tash_index import SearchParameters, TASHIndex, clone_index
 from tash_index.encoder.lists.centroids import Centroids
@@ -64,13 +64,25 @@ def test_codes_too_long_for_one_16_bit_sum():
     np.testing.assert_allclose(estimates, expected[0], atol=0.1)
 
 
-@pytest.fixture(scope="module", params=["l2", "ip", "cosine", "l2 in groups", "cosine in groups"])
+@pytest.fixture(scope="module", params=["l2", "ip", "cosine", "l2 spilled", "l2 grouped", "cosine grouped"])
 def many_lists(request):
     x = clustered(6000, 24)
-    x, (metric, *in_groups) = np.vstack([x, x[:300]]), request.param.split()
-    if not in_groups:
+    x, (metric, *form) = np.vstack([x, x[:300]]), request.param.split()
+    if not form:
         return filled(x, nlist=150, metric=metric, rerank="sq8")
-    return in_two_levels(x, metric)
+    return spilled(x, metric, in_groups=form == ["grouped"])
+
+
+def test_rows_are_in_two_lists_only_where_neighbours_lie_far_apart():
+    def copies(x, **options):
+        index = TASHIndex(64, **options)
+        index.train(x, expected_rows=50_000)
+        return index._collection.store.quantizer.copies
+
+    scattered = np.random.default_rng(0).standard_normal((12_000, 64))
+    assert copies(scattered) == 2
+    assert copies(scattered * 0.5 ** np.arange(64)) == 1
+    assert copies(scattered, nlist=200, rerank="sq8") == copies(scattered, nlist="auto") == 1
 
 
 @pytest.mark.parametrize("nprobe", [None, 1, 4, 40, 1000])

@@ -30,9 +30,9 @@ _GROUPED_ROWS = 100_000  # fewer are scanned faster than groups are
 _GROUPED_BYTES = 250_000  # of centroids: a product with fewer costs less than groups do
 _LEAST_GROUPED_LISTS = 512
 _LISTS_PER_ROOT, _LEAST_ROWS_PER_GROUPED_LIST = 11, 64
-_ROWS_FOR_MOST_COPIES = (
-    500_000  # a third list helps the hardest queries, which dominate only in a large index
-)
+_ROWS_FOR_MOST_COPIES = 500_000  # a third list helps the hardest queries, which dominate only here
+_SPILLED_BYTES = 60_000  # of codes that a query needs: with no groups, a second list pays from there on
+_LEAST_SPILLED_LISTS = 128
 _CANDIDATES_PER_COPY = 8  # the nearest lists, among which a row's are chosen
 _ORTHOGONALITY = 2.0  # SOAR's λ
 
@@ -54,11 +54,18 @@ def grouped_nlist(layout: Layout, rows: int) -> float:
 
 
 def copies_for(layout: Layout, rows: int) -> int:
-    """The lists that hold each row of a grouped index."""
+    """The lists that hold each row, if it is to be in several."""
     is_cheap = layout.nbits < layout.d  # a code is then under an eighth of a row's bytes
     wanted = MOST_COPIES if is_cheap and rows >= _ROWS_FOR_MOST_COPIES else 2
     # Entries are numbered in 32 bits, and the index must have room to grow.
     return min(wanted, max(checks.MAX_ROWS // (4 * rows), 1))
+
+
+def _scans_much(model: BinaryModel, rows: int) -> bool:
+    """Whether neighbours lie so far apart that a second list for each row saves more than it costs."""
+    lists = model.centroids.count
+    scanned_bytes = model.needed_nprobe / lists * rows * model.code_size
+    return not model.shells and lists >= _LEAST_SPILLED_LISTS and scanned_bytes >= _SPILLED_BYTES
 
 
 def _routing(model: BinaryModel) -> Routing:
@@ -98,7 +105,8 @@ class Quantizer:
         )
         model, has_groups = train_model(x, recipe, _routing)
         if not has_groups or not model.centroids.int7:
-            return cls(model)
+            is_spilled = layout.manages_lists and _scans_much(model, expected_rows)
+            return cls(model, None, copies_for(layout, expected_rows) if is_spilled else 1)
         with serial_blas():
             return cls(model, Groups.of(model), copies_for(layout, expected_rows))
 
@@ -130,7 +138,7 @@ class Quantizer:
 
     def assign(self, x: Array) -> Array:
         """int32 (n, copies): the lists of each row of float32 (n, d) `x`."""
-        if self.groups is None:
+        if self.groups is None and self.copies == 1:
             return self.model.nearest_list(x)
         if self.copies == 1:
             return self._routing.nearest(x)[0]
@@ -158,7 +166,7 @@ class Quantizer:
         if layout.rerank is None and model.is_l2 != (layout.metric == "l2"):
             raise ValueError("the lists' model is of another metric")
         groups = Groups.restore(tree["groups"], model) if tree.get("groups") else None
-        may_spill = layout.rerank is not None and groups is not None
+        may_spill = layout.rerank is not None and not model.shells
         most_copies = min(MOST_COPIES, model.centroids.count) if may_spill else 1
         return cls(
             model,
