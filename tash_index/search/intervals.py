@@ -19,7 +19,7 @@ from ..collection.ids import IdTable
 from ..collection.postings import Ordered, Span, hashable, kind_of, kind_of_type, spans_of
 from ..stores.protocol import ROWS_SEARCHED_WHOLE
 from .operands import converted
-from .orders import Orders
+from .orders import LiveOrder, Orders
 from .selection import Selection
 
 _SCALARS = (int, float, str, date, np.number)
@@ -160,16 +160,7 @@ class Intervals:
     def selection(self, filter: dict[Any, Any]) -> Selection | None:
         most = max(self._table.rows // _MOST_LISTED_SHARE, ROWS_SEARCHED_WHOLE)
         if (members := self.members(filter, most)) is not None:
-            selection = Selection(members=members)
-            if (
-                len(members) > ROWS_SEARCHED_WHOLE
-                and len(self._spans) == 1
-                and dict in map(type, filter.values())
-            ):
-                selection.run = self._orders.run(
-                    members if self._is_whole else self._spans[0].members(filter)
-                )
-            return selection
+            return Selection(members=members, run=self._run(filter, members))
         if not self._is_whole or len(filter) != 1:
             return None
         ((name, test),) = filter.items()
@@ -177,6 +168,14 @@ class Intervals:
         if (codes := column.codes(test)) is None:
             return None
         return Selection(members=column.members(*codes), mask=column.postings.mask(*codes))
+
+    def _run(self, filter: dict[Any, Any], members: Array) -> tuple[LiveOrder, Array] | None:
+        """Single values come again, and are better prepared one by one."""
+        is_range = dict in map(type, filter.values())
+        if not is_range or len(members) <= ROWS_SEARCHED_WHOLE or len(self._spans) > 1:
+            return None
+        with_removed = members if self._is_whole else self._spans[0].members(filter)
+        return None if with_removed is None else self._orders.run(with_removed)
 
 
 def intervals_of(collection: Collection) -> Intervals:

@@ -14,14 +14,19 @@ class Selection:
     """Live rows of one collection, valid until it changes. Reusing one makes later searches faster."""
 
     def __init__(
-        self, rows: Array | None = None, *, members: Array | None = None, mask: Array | None = None
+        self,
+        rows: Array | None = None,
+        *,
+        members: Array | None = None,
+        mask: Array | None = None,
+        run: tuple[Order, Array] | None = None,
     ) -> None:
         """Give ascending int64 `rows`, int32 `members` in any order, or a `mask` of a bool per row.
 
-        `members` and a `mask` may come together.
+        `members` and a `mask` may come together. `run` is as in `Rows`.
         """
         self.mask = mask
-        self.run: tuple[Order, Array] | None = None  # as in `Rows`
+        self.run = run
         if rows is not None:
             self.rows = rows
             self.count = len(rows)
