@@ -19,10 +19,10 @@ from ..storage import Tree, equal_trees
 from ..storage.tree import tree_bytes
 from ..stores.calibration import Calibration
 from ..stores.exhaustive import ExhaustiveSearcher
-from ..stores.protocol import MOST_COPIES, Layout, Searcher, Store, Surroundings
+from ..stores.protocol import Layout, Searcher, Store, Surroundings
 from ..stores.rerank import RerankStore, choose_centre
 from .ids import IdTable
-from .layout import first_rerank_kind, fitting_nbits, store_class, with_fitted_nbits
+from .layout import first_rerank_kind, possible_code_sizes, store_class, with_fitted_nbits
 from .supervision import Supervision
 
 CHUNK = 960  # rows per task
@@ -227,10 +227,8 @@ class Collection:
         size = self.standalone_size()
         if self.layout.manages_lists and codes.ndim == 2 and self.vectors is not None:
             # The lists may have changed since these codes were made, and with them the codes' length.
-            layouts = [self.layout._replace(nbits=nbits) for nbits in fitting_nbits(self.layout.d)]
-            leasts = map(store.least_code_size, [self.layout, *layouts])
-            sizes = [copies * least for least in leasts for copies in range(1, MOST_COPIES + 1)]
-            size = codes.shape[1] if codes.shape[1] - self.vectors.row_bytes in sizes else size
+            is_possible = codes.shape[1] - self.vectors.row_bytes in possible_code_sizes(self.layout)
+            size = codes.shape[1] if is_possible else size
         if codes.dtype != np.uint8 or codes.shape[1:] != (size,):
             raise ValueError(f"codes must be uint8 (n, {size}), not {codes.dtype} {codes.shape}")
         if self.vectors is None:

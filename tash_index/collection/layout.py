@@ -12,7 +12,7 @@ from ..encoder.lists.dimension import local_dimension
 from ..stores.hamming import multihash
 from ..stores.hamming.flat import FlatStore
 from ..stores.lists.store import InvertedStore
-from ..stores.protocol import Layout, Store
+from ..stores.protocol import MOST_COPIES, Layout, Store
 from ..stores.rerank import VALUE_TYPES
 
 _MOST_FITTED_BITS = 1024  # longer codes are slow to train and to encode
@@ -23,7 +23,7 @@ def default_nbits(d: int, shortlists_only: bool = False) -> int:
     return 64 * max(1, round((12 if shortlists_only else 20) * math.sqrt(d) / 64))
 
 
-def fitting_nbits(d: int) -> range:
+def _fitting_nbits(d: int) -> range:
     """The lengths among which `with_fitted_nbits` chooses."""
     least = default_nbits(d, shortlists_only=True)
     return range(least, max(least, min(d, _MOST_FITTED_BITS)) + 1, 64)
@@ -34,9 +34,16 @@ def with_fitted_nbits(layout: Layout, x: Array) -> Layout:
 
     With fewer, a search must rescore several times as many rows.
     """
-    lengths = fitting_nbits(layout.d)
+    lengths = _fitting_nbits(layout.d)
     wanted = local_dimension(x, np.random.default_rng(layout.seed)) if len(lengths) > 1 else 0
     return layout._replace(nbits=min(lengths, key=lambda nbits: abs(nbits - wanted)))
+
+
+def possible_code_sizes(layout: Layout) -> set[int]:
+    """Of lists that the index manages, under any training."""
+    lengths = layout.nbits, *_fitting_nbits(layout.d)
+    sizes = [InvertedStore.least_code_size(layout._replace(nbits=nbits)) for nbits in lengths]
+    return {copies * size for size in sizes for copies in range(1, MOST_COPIES + 1)}
 
 
 def checked_layout(d: Any, nbits: Any, metric: Any, nlist: Any, nhash: Any, rerank: Any, seed: Any) -> Layout:

@@ -258,11 +258,8 @@ class Queries(IndexState):
     def encode(self, x: Any) -> Array:
         """The packed bits that the index would hold for `x`: uint8 (n, nbits / 8)."""
         x, collection = checks.vectors(x, self.d), self._collection
-        store, space, size = (
-            collection.trained_store("encode"),
-            collection.space,
-            collection.layout.nbits // 8,
-        )
+        store, space = collection.trained_store("encode"), collection.space
+        size = collection.layout.nbits // 8
         return np.ascontiguousarray(
             map_rows(lambda rows: store.encode(space.apply(rows))[:, :size], x, CHUNK)
         )

@@ -99,15 +99,16 @@ def _ladder(measure: Measure, is_blend: Array, reranks: bool, floor: float) -> A
         recalls, (lists, scanned, rescored) = outcome
         usual = recalls[~is_blend]
         miss = 1 - usual.mean()
-        luck = _LUCK * usual.std() / math.sqrt(len(usual))
-        blends = 1 - recalls[is_blend].mean() - _BLENDS_SLACK if is_blend.any() else 0.0
+        blends_miss = 1 - recalls[is_blend].mean() - _BLENDS_SLACK if is_blend.any() else 0.0
         # Blends miss up to twice as much as items do, unless the items have relatives that a new query lacks.
-        misses.append(max(miss + luck, blends - miss))
-        most = min(2 * (miss + luck), miss + luck + _MOST_FOR_BLENDS)
-        rungs.append([max(misses[-1], min(blends, most)), *step._replace(lists=lists, rescored=rescored)])
+        without_relatives = blends_miss - miss
+        unlucky = miss + _LUCK * usual.std() / math.sqrt(len(usual))
+        misses.append(max(unlucky, without_relatives))
+        for_blends = min(blends_miss, 2 * unlucky, unlucky + _MOST_FOR_BLENDS)
+        rungs.append([max(misses[-1], for_blends), *step._replace(lists=lists, rescored=rescored)])
         expected = min(expected / 1.3, max((misses[-1] - floor) / 2, _NEGLIGIBLE))
         is_flat = len(misses) > 4 and misses[-3] - misses[-1] < 2 * _NEGLIGIBLE
-        if max(miss, blends - miss) - floor < _ENOUGH or is_flat:
+        if max(miss, without_relatives) - floor < _ENOUGH or is_flat:
             break
     ladder = np.array(rungs)
     ladder[:, 0] = np.maximum.accumulate(ladder[::-1, 0])[::-1]  # luck must not make a low step look good
