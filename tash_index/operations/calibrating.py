@@ -29,7 +29,7 @@ _ENOUGH = 0.005  # a miss rate beyond which effort is extrapolated: higher steps
 _NEGLIGIBLE = 0.001  # of recall
 _LUCK = 1.0  # standard errors added to a miss rate
 _BLENDS_SLACK = 0.008  # how far below the target unusual queries may fall
-_MOST_FOR_BLENDS = 0.025  # how far above the target usual queries may be carried for their sake
+_MOST_FOR_BLENDS = 0.025  # how far above a high target usual queries may be carried for their sake
 
 Outcome = tuple[Array, Array]  # each query's recall, and the mean totals of `Plan`
 Measure = Callable[[Step], Outcome]
@@ -104,7 +104,7 @@ def _ladder(measure: Measure, is_blend: Array, reranks: bool, floor: float) -> A
         without_relatives = blends_miss - miss
         unlucky = miss + _LUCK * usual.std() / math.sqrt(len(usual))
         misses.append(max(unlucky, without_relatives))
-        for_blends = min(blends_miss, 2 * unlucky, unlucky + _MOST_FOR_BLENDS)
+        for_blends = min(blends_miss, 2 * unlucky, max(1.5 * unlucky, unlucky + _MOST_FOR_BLENDS))
         rungs.append([max(misses[-1], for_blends), *step._replace(lists=lists, rescored=rescored)])
         expected = min(expected / 1.3, max((misses[-1] - floor) / 2, _NEGLIGIBLE))
         is_flat = len(misses) > 4 and misses[-3] - misses[-1] < 2 * _NEGLIGIBLE

@@ -18,6 +18,7 @@ _PER_HALVING = 1.0
 # These reach recall 0.95: for queries far from every list, and on the hardest sets that were tried.
 _FAR_LOG_THRESHOLD, _USUAL_LOG_THRESHOLD = 4.9, 6.2
 _FAR_PER_HALVING = 0.7
+_FAR_FOR_CLUMPS = _USUAL_LOG_THRESHOLD - _FAR_LOG_THRESHOLD
 _PER_LOG_K = 0.65  # beyond the largest k that was measured: what text embeddings need from 100 to 1,000
 _MARGIN_PER_HALVING = 1.1  # a factor, past the last step that was measured
 _KEPT_QUERIES = 500
@@ -87,10 +88,7 @@ class Calibration(NamedTuple):
         else:
             steps = np.array([_climb(self.ladders[each], 1 - target) for each in ks])
             step = Step(*(float(np.interp(math.log(k), np.log(ks), column)) for column in steps.T))
-            step = step._replace(
-                far_log_threshold=max(step.far_log_threshold, far_log_threshold(1 - target)),
-                margin=max(step.margin, margin_for(1 - target)),
-            )
+            step = step._replace(margin=max(step.margin, margin_for(1 - target)))
         beyond = _PER_LOG_K * max(math.log(k / max([100, *ks])), 0)
         return step._replace(
             log_threshold=step.log_threshold + beyond, far_log_threshold=step.far_log_threshold + beyond
@@ -125,4 +123,7 @@ def _climb(ladder: Array, miss: float) -> Array:
     step[:2] += _PER_HALVING * halvings
     step[2] = min(step[2] * _MARGIN_PER_HALVING**halvings, MOST_MARGIN)
     step[:2] -= _PER_HALVING * max(math.log2(own / max(left[0], _LOOSE)), 0)
+    # Items that need no effort lie in clumps. One clump fills a far query's shortlist, and stops it early.
+    is_clumped = ladder[0, 0] < _LOOSE
+    step[1] = max(step[1], far_log_threshold(miss) + is_clumped * _FAR_FOR_CLUMPS)
     return step

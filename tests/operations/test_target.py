@@ -10,6 +10,7 @@ from support import Config, exact_scores, recall, unit
 from tash_index import DecayWarning, SearchParameters, TASHIndex, build, clone_index
 from tash_index.operations import calibrating, rebalancing, tuning, upkeep
 from tash_index.operations.exact import exact_neighbours
+from tash_index.stores.calibration import far_log_threshold
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -230,6 +231,16 @@ def test_relatives_do_not_make_calibration_too_easy():
     index.add(x)
     index.tune(0.9)
     assert reached(index, x, queries) >= 0.88
+
+
+def test_far_queries_work_harder_among_clumps():
+    scattered = np.random.default_rng(0).standard_normal((6000, 24))
+    for x, is_clumped in (
+        (np.repeat(scattered[:150], 40, axis=0) + 0.1 * scattered, True),
+        (scattered, False),
+    ):
+        step = build(x)._collection.calibration.step(0.9, 10)
+        assert (step.far_log_threshold > far_log_threshold(0.1) + 1) == is_clumped
 
 
 def test_a_build_takes_a_store_fine_enough_to_order_near_copies_from_afar():
