@@ -47,7 +47,8 @@ class SymphonyQG(_Graph):
         return {"bits": [8, 32], "degree": [32, 64], "ef_construction": [200, 400], **metrics}
 
     def start(self) -> Config:
-        metric = {"metric": "ip"} if self.data.metric == "cosine" else {}
+        # By inner product it is about as fast on most sets, but can be thirty times slower.
+        metric = {"metric": "l2"} if self.data.metric == "cosine" else {}
         return {"bits": 32, "degree": 32, "ef_construction": 400, **metric}
 
     def build(self, config: Config) -> Save:

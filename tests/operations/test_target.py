@@ -188,7 +188,8 @@ def test_calibration_widens_the_margin_where_deep_probing_needs_it():
     assert ladder[-1, 0] < 0.01 and ladder[-1, 1] < 9 and ladder[3, 3] < 2.5
 
 
-def test_clones_whose_lists_have_diverged_still_exchange_rows(built):
+def test_clones_whose_lists_have_diverged_still_exchange_rows():
+    built = build(X, rerank="fp16")  # codes do not outlast a move to a finer store
     first, second, third = (clone_index(built) for _ in range(3))
     second.reset()
     codes = second.sa_encode(X[:50] + 0.01)

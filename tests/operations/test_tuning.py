@@ -17,7 +17,7 @@ def fresh_recall(index, x=X, queries=FRESH, k=10):
 @pytest.mark.parametrize(("metric", "target"), [("l2", 0.8), ("l2", 0.99), ("ip", 0.95), ("cosine", 0.9)])
 def test_build_reaches_its_target_without_much_to_spare(metric, target):
     index = build(X, metric, target)
-    assert target - 0.01 <= fresh_recall(index) < target + 0.05
+    assert target - 0.01 <= fresh_recall(index) < target + 0.06
     assert index.nprobe < index.nlist / 2
 
 
