@@ -142,7 +142,7 @@ def test_convert_both_ways(tash):
 
 
 def test_pairs_go_out_and_answers_refine(tash):
-    tash("pairs named.arrow -o pairs.csv -n 400")
+    tash("pairs named.arrow -o pairs.csv -n 1200")
     header, *rows = rows_of("pairs.csv")
     side = {name: bool(X[row, 0] > 0) for row, name in enumerate(NAMES)}
     words = [("no", "false", "0"), ("Yes", "TRUE", "1")]
@@ -152,7 +152,7 @@ def test_pairs_go_out_and_answers_refine(tash):
     save_rows("pairs.csv", [["Round 1"], [], [name.upper() for name in header], *rows], delimiter=";")
     assert "may hold answers" in tash("pairs named.arrow -o pairs.csv", fails=True)
     facts = tash("refine named.arrow pairs.csv")
-    assert (facts["answered"], facts["skipped"], facts["unanswered"]) == (390, 1, 9)
+    assert (facts["answered"], facts["skipped"], facts["unanswered"]) == (1190, 1, 9)
     assert facts["auc_after"] > facts["auc_before"] and tash("info named.arrow")["refined"]
 
 
