@@ -33,8 +33,8 @@ aligned_zeros = partial(_aligned, np.zeros)
 aligned_empty = partial(_aligned, np.empty)
 
 
-def aligned_copy(x: Array) -> Array:
-    copy = aligned_empty(x.shape, x.dtype)
+def aligned_copy(x: Array, dtype: DTypeLike | None = None) -> Array:
+    copy = aligned_empty(x.shape, dtype or x.dtype)
     copy[...] = x
     return copy
 

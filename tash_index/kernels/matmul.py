@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from ..base.arrays import Array, aligned_zeros
+from ..base.arrays import Array, aligned_copy
 from .simd.compiler import inline, kernel, subroutine
 from .simd.spans import span
 from .simd.vector import (
@@ -37,9 +37,7 @@ def pack(matrix: Array) -> Array:
     dtype, group = (np.int8, 4) if matrix.dtype == np.int8 else (np.float32, 1)
     padded = np.pad(matrix, ((0, -len(matrix) % group), (0, -matrix.shape[1] % PANEL)))
     cut = padded.reshape(len(padded) // group, group, -1, PANEL).transpose(2, 0, 3, 1)
-    panels = aligned_zeros(cut.shape, dtype)
-    panels[...] = cut
-    return panels
+    return aligned_copy(cut, dtype)
 
 
 def _add_product(total: Vec, factor: Any, panels: Array, step: int) -> Vec:

@@ -4,6 +4,7 @@ import numpy as np
 
 from ...base.arrays import Array, sample_rows, squared_lengths
 from ...base.parallel import serial_blas
+from ..tash.start import principal_axes
 
 _SAMPLE = 1024
 _LEAST_DIRECTIONS = 32
@@ -23,8 +24,7 @@ def local_dimension(x: Array, rng: np.random.Generator) -> float:
         if len(directions) < _LEAST_DIRECTIONS:
             return 0.0
         fitted, judged = directions[::2], directions[1::2]  # a sample's own axes look stronger than they are
-        strong = np.linalg.eigh(fitted @ fitted.T)[1][:, -_STRONG_AXES:]
-        axes = np.linalg.qr(fitted.T @ strong)[0]
+        axes = principal_axes(fitted, _STRONG_AXES, rng)[0][:, :_STRONG_AXES]
         rest = judged - judged @ axes @ axes.T
         products = (rest @ rest.T)[np.triu_indices(len(rest), 1)]
     share = float(squared_lengths(rest).mean())

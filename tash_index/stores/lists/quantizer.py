@@ -138,10 +138,8 @@ class Quantizer:
 
     def assign(self, x: Array) -> Array:
         """int32 (n, copies): the lists of each row of float32 (n, d) `x`."""
-        if self.groups is None and self.copies == 1:
-            return self.model.nearest_list(x)
         if self.copies == 1:
-            return self._routing.nearest(x)[0]
+            return self.model.nearest_list(x) if self.groups is None else self._routing.nearest(x)[0]
         centroids = self.model.centroids
         candidates = self._routing.nearest(x, min(_CANDIDATES_PER_COPY * self.copies, self.nlist))[0]
         lists = np.empty((len(x), self.copies), np.int32)
